@@ -84,6 +84,7 @@ foreach(case gpt2 llama)
   weft_reference_test(${case} 1 3 1 2) # divides neither the heads nor GPT-2's MLP
   weft_reference_test(${case} 1 1 10 7) # about one layer a stage, and one microbatch
 endforeach()
+weft_program_test(reference.bf16_can_fail reference -m unittest -v test_check_case.py)
 foreach(case gpt2-options llama-options)
   weft_reference_test(${case} 1 1 1 2)
   weft_reference_test(${case} 2 2 2 1)
