@@ -1,16 +1,15 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds weft, trains a small Llama on two ranks, and prints text that it wrote.
+# Installs what is missing, builds weft, trains a small Llama on a GPU or else on two CPU ranks, and prints what it wrote.
 #
 #   jobs/quickstart.sh [TEXT_FILE]
 #
-# Without a file it trains on Debian's fortunes. WEFT_QUICKSTART_SECONDS sets how long it trains (120).
+# Without a file it trains on Debian's fortunes. WEFT_QUICKSTART_SECONDS sets how long it trains (120; 20 on a GPU).
 set -euo pipefail
 
 refuse() { echo "quickstart: $1" >&2; exit 2; }
 if [[ ${1:-} == -h || ${1:-} == --help ]]; then sed -n '2,6s/^# \{0,1\}//p' "$0"; exit 0; fi
 (($# <= 1)) || refuse "give one text file, or none"
-seconds=${WEFT_QUICKSTART_SECONDS:-120}
-[[ $seconds =~ ^[1-9][0-9]*$ ]] || refuse "WEFT_QUICKSTART_SECONDS must be a whole number of seconds"
+[[ ${WEFT_QUICKSTART_SECONDS:-1} =~ ^[1-9][0-9]*$ ]] || refuse "WEFT_QUICKSTART_SECONDS must be a whole number of seconds"
 text=
 if (($# == 1)); then
   [[ -f $1 && -r $1 ]] || refuse "$1: is not a file that can be read; check the path"
@@ -21,8 +20,20 @@ cd "$(dirname "$0")/.."
 groups=(build)
 [[ -n $text ]] || groups+=(quickstart)
 tools/dev/install-packages "${groups[@]}"
-cmake --preset release -DWEFT_TESTS=OFF -DWEFT_CUDA=OFF --log-level=WARNING
-cmake --build --preset release
+
+device=cpu
+without_gpu() { device=cpu; echo "quickstart: there is an NVIDIA GPU, but $1. Training on the CPU." >&2; }
+if cards=$(nvidia-smi -L 2>&1) && [[ $cards == GPU* ]]; then
+  device=cuda
+elif grep -qs '^pci:v000010DE.*bc03' /sys/bus/pci/devices/*/modalias; then # NVIDIA's, and a display controller
+  without_gpu "nvidia-smi does not list it; install its driver"
+elif command -v nvidia-smi >/dev/null; then
+  echo "quickstart: nvidia-smi lists no GPU (${cards%%$'\n'*}). Training on the CPU." >&2
+fi
+
+build() { cmake --preset release -DWEFT_TESTS=OFF -DWEFT_CUDA="$1" --log-level=NOTICE && cmake --build --preset release; }
+if [[ $device == cuda ]] && ! build AUTO; then without_gpu "weft does not build with this CUDA toolkit"; fi
+[[ $device == cuda ]] || build OFF
 
 mkdir -p runs
 run=$(mktemp -d "runs/quickstart-$(date +%Y%m%d-%H%M%S)-XXX")
@@ -37,13 +48,20 @@ if [[ -z $text ]]; then
   data=(--data.train "$run/train.txt" --data.eval "$run/held-out.txt")
 fi
 
-launch=(mpirun --oversubscribe --bind-to none -np 2)
-((EUID != 0)) || launch+=(--allow-run-as-root)
-train() { "${launch[@]}" build/bin/weft-train jobs/quickstart.toml --train.device cpu "${data[@]}" "$@"; }
+train() {
+  local launch=(mpirun --oversubscribe --bind-to none -np 2)
+  ((EUID != 0)) || launch+=(--allow-run-as-root)
+  [[ $device == cpu ]] || launch=() # the model is too small for a second GPU to help
+  "${launch[@]}" build/bin/weft-train jobs/quickstart.toml --train.device "$device" "${data[@]}" "$@"
+}
 metric() { sed -E "s/.*\"$1\":([^,}]*).*/\\1/" "$2/metrics.jsonl"; }
 
-# A few steps show how many this machine takes in the time.
-train --train.steps 21 --output.dir "$run/trial" >/dev/null
+# A few steps show whether the GPU works, and how many this machine takes in the time.
+trial() { rm -rf "$run/trial" && train --train.steps 21 --output.dir "$run/trial" >/dev/null; }
+if [[ $device == cuda ]] && ! trial; then without_gpu "weft cannot train on it, for the reason above"; fi
+[[ $device == cuda ]] || trial
+declare -A default_seconds=([cpu]=120 [cuda]=20)
+seconds=${WEFT_QUICKSTART_SECONDS:-${default_seconds[$device]}}
 steps=$(metric step_seconds "$run/trial" | LC_ALL=C sort -g |
   LC_ALL=C awk -v seconds="$seconds" 'NR == 11 { printf "%d", 10 * (1 + int(seconds / $1 / 10)) }')
 rm -r "$run/trial"
