@@ -199,3 +199,4 @@ if(WEFT_FUZZ)
 endif()
 
 add_subdirectory(cuda)
+add_subdirectory(gpu)

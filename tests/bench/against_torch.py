@@ -1,12 +1,12 @@
 #!/usr/bin/env python3
 """Time weft's layouts and PyTorch's modes in turn, and compare the best of each.
 
-    tests/bench/against_torch.py --python ENV/bin/python [--device cuda] [--rounds 3] [--workloads llama-7m-long]
+    tests/bench/against_torch.py --python ENV/bin/python [--rounds 3] [--workloads llama-7m-long]
 
-On CPUs all run in fp32 on the same two cores; on a GPU, in bf16. ENV has PyTorch and Transformers. A round runs every
-contender once; each figure is the median over rounds of a run's median step. weft's time by op follows each workload.
-On CPUs it also compares peak resident memory on one rank, weft's defaults with its best layout, and its FLOP/s with the
-cores' peak. The last line printed is JSON. It exits 1 if weft misses a target.
+All run in fp32 on the same two cores. ENV has PyTorch and Transformers. A round runs every contender once; each figure
+is the median over rounds of a run's median step. weft's time by op follows each workload. It also compares peak
+resident memory on one rank, weft's defaults with its best layout, and its FLOP/s with the cores' peak. The last line
+printed is JSON. It exits 1 if weft misses a target. gpu_speed.py is its counterpart for a GPU.
 """
 
 import argparse
@@ -31,6 +31,7 @@ WEFT_LAYOUTS = {
     "tp 2": (2, ["--parallel.tp", "2"]),
     "pp 2": (2, ["--parallel.pp", "2"]),
 }
+TORCH_MODES = ("eager", "compile", "ddp", "fsdp")
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,6 @@ class Workload:
     name: str
     batch: int
     seq_len: int
-    least_rate: float = 0  # tokens/s, on an H100
 
     @property
     def label(self) -> str:
@@ -49,42 +49,12 @@ class Workload:
         return HERE / "models" / self.name
 
 
-@dataclass(frozen=True)
-class Contest:
-    device: str
-    precision: str
-    layouts: tuple[str, ...]
-    modes: tuple[str, ...]
-    least_ratio: float
-    workloads: tuple[Workload, ...]
-
-
-CONTESTS = {
-    contest.device: contest
-    for contest in (
-        Contest(
-            "cpu",
-            "fp32",
-            tuple(WEFT_LAYOUTS),
-            ("eager", "compile", "ddp", "fsdp"),
-            1.3,
-            (
-                Workload("gpt2-124m", 4, 256),
-                Workload("llama-7m", 8, 512),
-                Workload("llama-135m", 4, 256),
-                Workload("llama-7m", 2, 2048),
-            ),
-        ),
-        Contest(
-            "cuda",
-            "bf16",
-            ("1 rank",),
-            ("compile",),
-            1.1,
-            (Workload("gpt2-124m", 32, 1024, 480_000), Workload("llama-135m", 32, 1024)),
-        ),
-    )
-}
+WORKLOADS = (
+    Workload("gpt2-124m", 4, 256),
+    Workload("llama-7m", 8, 512),
+    Workload("llama-135m", 4, 256),
+    Workload("llama-7m", 2, 2048),
+)
 
 
 @dataclass(frozen=True)
@@ -108,7 +78,7 @@ def run(*command: object) -> tuple[str, int]:
         return out.read(), usage.ru_maxrss // 1024
 
 
-def run_torch(python: str, contest: Contest, work: Workload, steps: int, mode: str) -> Measure:
+def run_torch(python: str, work: Workload, steps: int, mode: str) -> Measure:
     is_distributed = mode in ("ddp", "fsdp")
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
     said, peak_mib = run(
@@ -124,17 +94,13 @@ def run_torch(python: str, contest: Contest, work: Workload, steps: int, mode: s
         work.seq_len,
         "--steps",
         steps,
-        "--device",
-        contest.device,
         "--threads",
         1 if is_distributed else 2,
     )
     return Measure(json.loads(said.splitlines()[-1])["tokens_per_second"], peak_mib)
 
 
-def run_weft(
-    contest: Contest, work: Workload, steps: int, ranks: int, *flags: str, out: str = "", threads: int = 0
-) -> Measure:
+def run_weft(work: Workload, steps: int, ranks: int, *flags: str, out: str = "", threads: int = 0) -> Measure:
     vocabulary = json.loads((work.model / "config.json").read_text())["vocab_size"]
     all_steps = WARM_UP_STEPS + steps
     with tempfile.TemporaryDirectory() as scratch:
@@ -169,9 +135,9 @@ def run_weft(
             "--optimizer.lr",
             1e-4,
             "--train.device",
-            contest.device,
+            "cpu",
             "--train.precision",
-            contest.precision,
+            "fp32",
             "--output.background",
             "false",
             "--output.dir",
@@ -190,12 +156,12 @@ def keep_to_two_cores() -> None:
     os.sched_setaffinity(0, cores)
 
 
-def compare(contest: Contest, work: Workload, args: argparse.Namespace) -> dict:
+def compare(work: Workload, args: argparse.Namespace) -> dict:
     contenders: dict[str, Callable[[], Measure]] = {}
-    for layout, mode in zip(contest.layouts, contest.modes):  # alternating, so that a slow spell hits both
+    for layout, mode in zip(WEFT_LAYOUTS, TORCH_MODES):  # alternating, so that a slow spell hits both
         ranks, flags = WEFT_LAYOUTS[layout]
-        contenders[f"weft {layout}"] = partial(run_weft, contest, work, args.steps, ranks, *flags)
-        contenders[f"torch {mode}"] = partial(run_torch, args.python, contest, work, args.steps, mode)
+        contenders[f"weft {layout}"] = partial(run_weft, work, args.steps, ranks, *flags)
+        contenders[f"torch {mode}"] = partial(run_torch, args.python, work, args.steps, mode)
     measures: dict[str, list[Measure]] = {name: [] for name in contenders}
     for _ in range(args.rounds):
         for name, measure in contenders.items():
@@ -207,53 +173,40 @@ def compare(contest: Contest, work: Workload, args: argparse.Namespace) -> dict:
     )
     ratio = medians[weft] / medians[torch]
     print(f"{work.name} at {work.batch} x {work.seq_len}: {weft} is {ratio:.2f} times {torch}", flush=True)
-    profile = json.loads(run_weft(contest, work, 0, 1, "--profile", "--json").said)["profile"]
+    profile = json.loads(run_weft(work, 0, 1, "--profile", "--json").said)["profile"]
     for op in profile:
         rate = (op["flops"] or op["bytes"]) / max(op["seconds"], 1e-9) / 1e9
         share = op["seconds"] / sum(other["seconds"] for other in profile)
         print(f"  {op['op']:16} {share:6.1%} {rate:9.1f} {'GFLOP/s' if op['flops'] else 'GB/s'}")
-    found = {"tokens_per_second": medians, "ratio": round(ratio, 3)}
-    meets_targets = ratio >= (args.target or contest.least_ratio) and medians[weft] >= work.least_rate
-    if contest.device == "cpu":
-        mib = {name: statistics.median(one.peak_mib for one in own) for name, own in measures.items()}
-        memory = mib["weft 1 rank"] / min(mib["torch eager"], mib["torch compile"])
-        defaults = min(medians["weft 1 rank"], medians["weft dp 2"]) / medians[weft]
-        peak = float(run(BIN.parent / "tests" / "bench_peak")[0])
-        flops = sum(op["flops"] for op in profile) * medians[weft] / (work.batch * work.seq_len)
-        found |= {
-            "peak_mib": mib,
-            "memory_ratio": round(memory, 3),
-            "defaults_over_best": round(defaults, 3),
-            "peak_gflops": peak,
-            "share_of_peak": round(flops / 1e9 / peak, 3),
-        }
-        meets_targets = meets_targets and memory <= 0.85 and defaults >= 0.9
-    return found | {"meets_targets": meets_targets}
+    mib = {name: statistics.median(one.peak_mib for one in own) for name, own in measures.items()}
+    memory = mib["weft 1 rank"] / min(mib["torch eager"], mib["torch compile"])
+    defaults = min(medians["weft 1 rank"], medians["weft dp 2"]) / medians[weft]
+    peak = float(run(BIN.parent / "tests" / "bench_peak")[0])
+    flops = sum(op["flops"] for op in profile) * medians[weft] / (work.batch * work.seq_len)
+    return {
+        "tokens_per_second": medians,
+        "ratio": round(ratio, 3),
+        "peak_mib": mib,
+        "memory_ratio": round(memory, 3),
+        "defaults_over_best": round(defaults, 3),
+        "peak_gflops": peak,
+        "share_of_peak": round(flops / 1e9 / peak, 3),
+        "meets_targets": ratio >= args.target and memory <= 0.85 and defaults >= 0.9,
+    }
 
 
 def main() -> None:
+    known = {work.label: work for work in WORKLOADS}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--python", default=sys.executable, help="an interpreter that has PyTorch and Transformers")
-    parser.add_argument("--device", choices=CONTESTS, default="cpu")
-    parser.add_argument("--workloads", nargs="+", choices=[work.label for work in CONTESTS["cpu"].workloads])
+    parser.add_argument("--workloads", nargs="+", choices=known, default=list(known))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=5, help="timed steps in each run")
-    parser.add_argument("--target", type=float, help="the least ratio [1.3 on CPUs, 1.1 on a GPU]")
-    parser.add_argument("--warm-up", action="store_true", help="only fill torch.compile's cache")
+    parser.add_argument("--target", type=float, default=1.3, help="the least ratio")
     args = parser.parse_args()
-    contest = CONTESTS[args.device]
-    known = {work.label: work for work in contest.workloads}
-    names = args.workloads or list(known)
-    if not set(names) <= set(known):
-        sys.exit(f"the workloads on {args.device} are {', '.join(known)}")
-    if args.warm_up:
-        for name in names:
-            run_torch(args.python, contest, known[name], 1, "compile")
-        return
-    if args.device == "cpu":
-        keep_to_two_cores()
+    keep_to_two_cores()
     random.seed(0)
-    results = {name: compare(contest, known[name], args) for name in names}
+    results = {name: compare(known[name], args) for name in args.workloads}
     print(json.dumps(results))
     sys.exit(0 if all(result["meets_targets"] for result in results.values()) else 1)
 

@@ -14,10 +14,9 @@ import statistics
 import sys
 import tempfile
 
-from against_torch import CONTESTS, Measure, keep_to_two_cores, run_torch, run_weft
+from against_torch import WORKLOADS, Measure, keep_to_two_cores, run_torch, run_weft
 
-CONTEST = CONTESTS["cpu"]
-WORK = CONTEST.workloads[0]
+WORK = WORKLOADS[0]
 ZERO_3 = ("--parallel.zero", "3")
 LEAST_SPEED, MOST_MEMORY = 1.4, 0.6  # against FSDP2
 
@@ -25,7 +24,7 @@ LEAST_SPEED, MOST_MEMORY = 1.4, 0.6  # against FSDP2
 def check_resident(name: str, ranks: int, most_mib: int, *flags: str) -> dict:
     """The fuller of a new run and of one that resumes from its checkpoint."""
     with tempfile.TemporaryDirectory() as out:
-        peak = max(run_weft(CONTEST, WORK, steps, ranks, *flags, out=out).peak_mib for steps in (1, 2))
+        peak = max(run_weft(WORK, steps, ranks, *flags, out=out).peak_mib for steps in (1, 2))
     print(f"{name}: {peak} MiB a rank, against a target of under {most_mib}", flush=True)
     return {"peak_mib": peak, "meets_targets": peak < most_mib}
 
@@ -33,7 +32,7 @@ def check_resident(name: str, ranks: int, most_mib: int, *flags: str) -> dict:
 def against_fsdp(python: str, rounds: int, steps: int) -> dict:
     pairs: list[tuple[Measure, Measure]] = []
     for _ in range(rounds):
-        pairs.append((run_weft(CONTEST, WORK, steps, 2, *ZERO_3), run_torch(python, CONTEST, WORK, steps, "fsdp")))
+        pairs.append((run_weft(WORK, steps, 2, *ZERO_3), run_torch(python, WORK, steps, "fsdp")))
         for name, measure in zip(("weft ZeRO 3", "torch fsdp"), pairs[-1]):
             print(f"{name:12} {measure.rate:6.0f} tokens/s {measure.peak_mib:6} MiB", flush=True)
     speed = statistics.median(weft.rate / torch.rate for weft, torch in pairs)

@@ -17,9 +17,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from against_torch import BIN, CONTESTS, HERE, Workload, keep_to_two_cores, run, run_weft
+from against_torch import BIN, HERE, WORKLOADS, Workload, keep_to_two_cores, run, run_weft
 
-CONTEST = CONTESTS["cpu"]
 JOBS = HERE.parents[1] / "jobs"
 LAYOUTS = {  # ranks, and flags
     "1 rank": (1, ""),
@@ -71,7 +70,7 @@ def compare(work: Workload, cluster: Path, rounds: int, steps: int) -> dict:
     resident = {}
     for _ in range(rounds):
         for name, (ranks, flags) in layouts.items():
-            measure = run_weft(CONTEST, work, steps, ranks, *flags.split())
+            measure = run_weft(work, steps, ranks, *flags.split())
             seconds[name].append(work.batch * work.seq_len / measure.rate)
             resident[name] = measure.peak_mib
     measured = {name: statistics.median(values) for name, values in seconds.items()}
@@ -113,7 +112,7 @@ def check_predictions(rounds: int, steps: int) -> dict:
             cluster,
         )
         probe_seconds = time.monotonic() - start
-        results = [compare(work, cluster, rounds, steps) for work in CONTEST.workloads[:2]]
+        results = [compare(work, cluster, rounds, steps) for work in WORKLOADS[:2]]
     errors = [abs(error) for result in results for error in result["errors"]]
     found = {
         "probe_seconds": round(probe_seconds, 1),

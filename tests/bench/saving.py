@@ -16,9 +16,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from against_torch import BIN, CONTESTS, Workload, keep_to_two_cores, run, run_weft
+from against_torch import BIN, WORKLOADS, Workload, keep_to_two_cores, run, run_weft
 
-CONTEST = CONTESTS["cpu"]
 MOST_STALL = 0.25
 
 
@@ -28,8 +27,7 @@ def time_saves(rounds: int) -> dict:
     for background in (True, False) * rounds:
         with tempfile.TemporaryDirectory() as out:
             said = run_weft(
-                CONTEST,
-                CONTEST.workloads[0],
+                WORKLOADS[0],
                 7,
                 2,
                 "--output.checkpoint_every",
@@ -76,10 +74,10 @@ def save_a_large_tensor() -> dict:
         )
         work = Workload(out, 1, 8)
         flags = ("--data.skip_steps", "2-3", "--output.checkpoint_every", "1", "--output.keep", "2")
-        run_weft(CONTEST, work, 0, 1, *flags, "--output.background", "true", out=out)
+        run_weft(work, 0, 1, *flags, "--output.background", "true", out=out)
         first = Path(out) / "run" / "checkpoints" / "step-00000001.h5"
         before = json.loads(run(BIN / "weft-ckpt", "inspect", first, "--json")[0])["tensors"]
-        said = run_weft(CONTEST, work, 1, 2, *flags, "--parallel.tp", "2", out=out).said
+        said = run_weft(work, 1, 2, *flags, "--parallel.tp", "2", out=out).said
         run(BIN / "weft-ckpt", "verify", Path(out) / "run")
         after = json.loads(run(BIN / "weft-ckpt", "inspect", Path(out) / "run", "--json")[0])["tensors"]
     return {"tensor_bytes": 4 * rows * width, "meets_targets": "resumed after step 2" in said and before == after}

@@ -19,9 +19,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from against_torch import BIN, CONTESTS, Measure, Workload, keep_to_two_cores, run_weft
+from against_torch import BIN, Measure, Workload, keep_to_two_cores, run_weft
 
-CPU = CONTESTS["cpu"]
 LAYOUTS = {
     "dp": (1.8, []),
     "tp": (1.7, ["--parallel.tp", "2"]),
@@ -31,12 +30,12 @@ LAYOUTS = {
 
 def speed_ups(work: Workload, steps: int) -> dict[str, float]:
     def alone(_: int = 0) -> float:
-        return run_weft(CPU, work, steps, 1, threads=1).rate
+        return run_weft(work, steps, 1, threads=1).rate
 
     one = alone()
     with ThreadPoolExecutor(2) as pool:
         found = {"independent": sum(pool.map(alone, range(2))) / one}
-    return found | {name: run_weft(CPU, work, steps, 2, *flags).rate / one for name, (_, flags) in LAYOUTS.items()}
+    return found | {name: run_weft(work, steps, 2, *flags).rate / one for name, (_, flags) in LAYOUTS.items()}
 
 
 def ranks(args: argparse.Namespace) -> dict:
@@ -66,7 +65,7 @@ def growth(args: argparse.Namespace) -> dict:
             "steps": (small, 100),
         }
         rounds: list[dict[str, Measure]] = [
-            {name: run_weft(CPU, work, steps, 1, "--profile", "--json") for name, (work, steps) in jobs.items()}
+            {name: run_weft(work, steps, 1, "--profile", "--json") for name, (work, steps) in jobs.items()}
             for _ in range(args.rounds)
         ]
 

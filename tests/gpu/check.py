@@ -1,16 +1,17 @@
 #!/usr/bin/env python3
 """Check weft on this machine's GPU, and time it beside PyTorch. It is the GPU bundle's one script.
 
-    ./check [--device cpu] [--only harness reference sanitizer benchmark] [--logs DIR]
+    ./check [--device cpu] [--only PART...]              all parts but the benchmark, or those
+    ./check --only benchmark [--workloads NAME...] [--profile]
 
 It gives up on whatever is left after --minutes, prints each part's outcome, and exits 1 unless all passed.
 """
 import argparse
 import importlib.util
 import json
+import math
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -19,11 +20,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from over_nccl import KILLS, LAYOUTS
+from running import kill, live_processes
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "bench"))
+from gpu_speed import WORKLOADS  # noqa: E402
+
 TESTS = Path(__file__).resolve().parents[1]
 BIN = TESTS.parent / "bin"
 CASES = TESTS / "reference" / "cases"
-PARTS = ("harness", "reference", "sanitizer", "benchmark")
-LAYOUTS = ((1, 1, 1), (2, 1, 1), (1, 2, 1), (1, 2, 2))  # dp, tp, pp
+PARTS = ("main-job", "harness", "sanitizer", "reference", "nccl", "benchmark")
+MESHES = ((1, 1, 1), (2, 1, 1), (1, 2, 1), (1, 2, 2))  # dp, tp, pp
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,7 @@ class Check:
     command: list[object]
     skipped: str = ""  # why, if it cannot run here
     shows_output: bool = False
+    most_seconds: float = math.inf
 
 
 def nvidia_libraries() -> str:
@@ -44,7 +52,7 @@ def nvidia_libraries() -> str:
 def reference_checks(device: str) -> list[Check]:
     checks = []
     for case in sorted(CASES.iterdir()):
-        for dp, tp, pp in LAYOUTS if case.name in ("gpt2", "llama") else LAYOUTS[-1:]:
+        for dp, tp, pp in MESHES if case.name in ("gpt2", "llama") else MESHES[-1:]:
             checks.append(Check(f"{case.name} fp32 dp{dp} tp{tp} pp{pp}", [
                 sys.executable, TESTS / "reference" / "check_case.py", case, "--ranks", dp * tp * pp,
                 "--parallel.tp", tp, "--parallel.pp", pp, "--parallel.sequence", pp > 1, "--train.device", device]))
@@ -70,11 +78,20 @@ def sanitizer_checks(device: str, scratch: Path) -> list[Check]:
                 "--train.precision", "bf16", "--train.steps", 2, "--output.dir", scratch / "sanitized"), skipped)]
 
 
-def benchmark(name: str, device: str, *flags: object) -> Check:
-    has_torch = all(importlib.util.find_spec(module) for module in ("torch", "transformers"))
-    skipped = "it needs a GPU" if device != "cuda" else "" if has_torch else "PyTorch or Transformers is missing"
-    return Check(name, [sys.executable, TESTS / "bench" / "against_torch.py", "--device", "cuda", *flags], skipped,
-                 shows_output=name == "benchmark")
+def main_job(device: str) -> list[Check]:
+    command: list[object] = [sys.executable, TESTS / "gpu" / "main_job.py", TESTS.parent / "corpus", "--device", device]
+    return [Check("main job", command, shows_output=True)]
+
+
+def nccl_checks(device: str) -> list[Check]:
+    return [Check(f"{name} over NCCL", [sys.executable, TESTS / "gpu" / "over_nccl.py", name],
+                  "it needs a GPU" if device != "cuda" else "", shows_output=True, most_seconds=90)
+            for name in (*KILLS, *LAYOUTS)]
+
+
+def benchmark(args: argparse.Namespace) -> list[Check]:
+    command = [sys.executable, TESTS / "bench" / "gpu_speed.py", *args.workloads, *(["--profile"] * args.profile)]
+    return [Check("benchmark", command, "it needs a GPU" if args.device != "cuda" else "", shows_output=True)]
 
 
 def run(check: Check, deadline: float, logs: Path) -> str:
@@ -88,11 +105,14 @@ def run(check: Check, deadline: float, logs: Path) -> str:
         child = subprocess.Popen([str(word) for word in check.command], stdout=output, stderr=subprocess.STDOUT,
                                  env=os.environ | {"OMPI_MCA_orte_tmpdir_base": own}, start_new_session=True)
         try:
-            outcome = "passed" if child.wait(deadline - start) == 0 else f"FAILED with status {child.returncode}"
+            status = child.wait(min(check.most_seconds, deadline - start))
+            outcome = "passed" if status == 0 else f"FAILED with status {status}"
         except subprocess.TimeoutExpired:
-            os.killpg(child.pid, signal.SIGKILL)
             outcome = "FAILED: it ran out of time"
-    shown = 60 if check.shows_output else 0 if outcome == "passed" else 8
+        for process in live_processes():  # by session, since mpirun gives each rank a process group of its own
+            if process.session == child.pid:
+                kill(process.id)
+    shown = 300 if check.shows_output else 0 if outcome == "passed" else 8
     lines = log.read_text(errors="replace").splitlines()[-shown:] if shown else []
     print(f"{check.name:34} {outcome} ({time.monotonic() - start:.0f}s)", *(f"    {line[:200]}" for line in lines),
           sep="\n", flush=True)
@@ -102,28 +122,31 @@ def run(check: Check, deadline: float, logs: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu checks the bundle itself")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--minutes", type=float, default=7.8)
+    parser.add_argument("--only", nargs="+", choices=PARTS)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=[], help="the benchmark's [all]")
+    parser.add_argument("--profile", action="store_true", help="add weft's time by op to the benchmark")
+    parser.add_argument("--minutes", type=float, default=9)
     parser.add_argument("--logs", type=Path, default=Path("logs"), help="gets each check's whole output")
     args = parser.parse_args()
+    parts = args.only or (["benchmark"] if args.workloads or args.profile else PARTS[:-1])
+    if (args.workloads or args.profile) and "benchmark" not in parts:
+        parser.error("--workloads and --profile are the benchmark's; add it to --only")
     start = time.monotonic()
     args.logs.mkdir(parents=True, exist_ok=True)
     os.environ.update(PATH=f"{BIN}:{os.environ['PATH']}", WEFT_BIN=str(BIN), WEFT_TEST_DEVICE=args.device,
                       WEFT_NVIDIA_LIBRARIES=nvidia_libraries(), OMPI_MCA_mpi_yield_when_idle="1")
     with tempfile.TemporaryDirectory() as scratch:
-        # torch.compile takes minutes, so it fills its cache beside the checks that are not timed.
-        together = {"benchmark": [benchmark("warming torch.compile", args.device, "--warm-up")],
-                    "harness": [Check("op harness", [BIN / "ops_tests"])],
-                    "sanitizer": sanitizer_checks(args.device, Path(scratch)),
-                    "reference": reference_checks(args.device)}
-        checks = [check for part, listed in together.items() if part in args.only for check in listed]
-        has_benchmark = "benchmark" in args.only and args.device == "cuda"
-        deadline = start + 60 * args.minutes * (0.6 if has_benchmark else 1)
+        side_by_side = {"main-job": main_job(args.device), "harness": [Check("op harness", [BIN / "ops_tests"])],
+                        "sanitizer": sanitizer_checks(args.device, Path(scratch)),
+                        "reference": reference_checks(args.device)}
+        # These judge times, so each has the GPU to itself.
+        in_turn = {"nccl": nccl_checks(args.device), "benchmark": benchmark(args)}
+        first, last = ([check for part, checks in group.items() if part in parts for check in checks]
+                       for group in (side_by_side, in_turn))
+        deadline = start + 60 * args.minutes * (1 if all(check.skipped for check in last) else 0.6)
         with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 2)) as pool:
-            outcomes = dict(pool.map(lambda check: (check.name, run(check, deadline, args.logs)), checks))
-    if "benchmark" in args.only:
-        timed = benchmark("benchmark", args.device, "--rounds", 1, "--steps", 10)
-        outcomes[timed.name] = run(timed, start + 60 * args.minutes, args.logs)
+            outcomes = dict(pool.map(lambda check: (check.name, run(check, deadline, args.logs)), first))
+    outcomes |= {check.name: run(check, start + 60 * args.minutes, args.logs) for check in last}
     failed = [name for name, outcome in outcomes.items() if outcome.startswith("FAILED")]
     print(json.dumps({"passed": sum(outcome == "passed" for outcome in outcomes.values()), "failed": failed,
                       "skipped": [name for name, outcome in outcomes.items() if outcome.startswith("skipped")],
