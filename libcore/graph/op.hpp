@@ -25,6 +25,20 @@ struct Signature {
   std::map<char, int64_t> sizes = {};  ///< of the factors that no input has
 };
 
+/// Where a tensor lies that is some columns of a wider one: in rows of `width` elements, which start `stride` apart.
+/// Both are 0 for a contiguous tensor.
+struct Pitch {
+  int64_t width = 0;
+  int64_t stride = 0;
+
+  [[nodiscard]] bool is_strided() const { return stride != 0; }
+  /// The elements from the first of a tensor's `elements` to its last.
+  [[nodiscard]] int64_t extent(int64_t elements) const {
+    return is_strided() ? (elements / width - 1) * stride + width : elements;
+  }
+  bool operator==(const Pitch&) const = default;
+};
+
 /// `rank` distinct factors, for an op that treats all dimensions alike. None is 'y' or 'z'.
 std::string any_factors(int rank);
 

@@ -9,6 +9,9 @@ namespace weft {
 
 enum class DeviceKind : uint8_t { kCpu, kCuda };
 
+/// The most multiprocessors of a GPU that a collective takes while it runs beside the passes.
+inline constexpr int kBackgroundMultiprocessors = 16;
+
 /// What the compiler knows about a rank's device. It is plain data, so that a job can be compiled anywhere.
 struct Target {
   int threads = 1;

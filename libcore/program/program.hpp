@@ -34,15 +34,18 @@ struct Buffer {
   [[nodiscard]] int pool_index() const { return weft::pool_index(pool, owner); }
 };
 
-/// A contiguous tensor inside a buffer, at its local shape.
+/// A tensor inside a buffer, at its local shape.
 struct Operand {
   int buffer = kNone;
   int64_t offset = 0;
   TensorType type;
   ShardSpec spec = {};      ///< tells each rank its shard's global coordinates; empty where they don't matter
   int64_t place_bytes = 0;  ///< a rank adds this to the offset for each place before its own in its ZeRO group
+  Pitch pitch = {};
 
   [[nodiscard]] bool present() const { return buffer != kNone; }
+  /// The bytes from its first to its last.
+  [[nodiscard]] int64_t extent() const { return pitch.extent(type.elements()) * size_of(type.dtype); }
   /// Another tensor in the same buffer, `first` elements on.
   [[nodiscard]] Operand view(int64_t first, Shape shape, ShardSpec view_spec = {}) const {
     return {buffer,

@@ -19,17 +19,20 @@ struct DeviceAddress {
   bool operator==(const DeviceAddress&) const = default;
 };
 
-/// A rank's shard of a tensor, contiguous.
+/// A rank's shard of a tensor. It is contiguous, unless the op takes columns there.
 struct Tensor {
   DeviceAddress address;  ///< null for an absent addend
   TensorType type;
   Shape origin;  ///< the global coordinates of its first element
+  Pitch pitch = {};
 
   template <class T>
   [[nodiscard]] T* data() const {
     return static_cast<T*>(address.raw);
   }
   [[nodiscard]] int64_t size(int dim) const { return type.shape[dim < 0 ? type.rank() + dim : dim]; }
+  /// How far apart its rows of `width` elements start.
+  [[nodiscard]] int64_t stride(int64_t width) const { return pitch.is_strided() ? pitch.stride : width; }
 };
 
 /// The numbers that change from step to step. They are known on the host before the step starts.

@@ -90,7 +90,7 @@ DeviceAddress Executor::slot_address(int pool, int microbatch) const {
 Executor::Prepared Executor::prepare(const Compute& compute) {
   const auto tensor = [&](const Operand& operand) {
     return Tensor{address(operand, 0), operand.type,
-                  shard_origin(operand.type.shape, operand.spec, program_.mesh, rank_)};
+                  shard_origin(operand.type.shape, operand.spec, program_.mesh, rank_), operand.pitch};
   };
   KernelCall call{compute.op, {}, {}, {}, tensor(compute.workspace), {}};
   for (const Operand& operand : compute.inputs) call.inputs.push_back(tensor(operand));
