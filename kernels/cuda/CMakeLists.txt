@@ -15,7 +15,7 @@ endif()
 target_compile_options(weft-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>")
 
 if(WEFT_HAS_NCCL)
-  target_sources(weft-cuda PRIVATE nccl_transport.cpp)
+  target_sources(weft-cuda PRIVATE nccl_settings.cpp nccl_transport.cpp nccl_watchdog.cpp)
   target_compile_definitions(weft-cuda PRIVATE WEFT_WITH_NCCL)
   target_include_directories(weft-cuda SYSTEM PRIVATE ${WEFT_NCCL_INCLUDE_DIR})
   target_link_libraries(weft-cuda PRIVATE ${WEFT_NCCL_LIBRARY})

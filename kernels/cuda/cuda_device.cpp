@@ -42,19 +42,6 @@ constexpr std::array kKernels{
     Entry{"window", window},
 };
 
-using OwnedStream = std::unique_ptr<CUstream_st, void (*)(cudaStream_t)>;
-
-/// Communication gets the higher priority, so that a message does not wait behind the blocks of a long kernel.
-OwnedStream make_stream(Stream role) {
-  int lowest = 0;
-  int highest = 0;
-  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "making a stream");
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, role == Stream::kCompute ? lowest : highest),
-        "making a stream");
-  return {stream, [](cudaStream_t made) { check_release(cudaStreamDestroy(made) == cudaSuccess, "a stream"); }};
-}
-
 cudaEvent_t event_of(const Event& event) { return static_cast<cudaEvent_t>(event.get()); }
 
 class CurrentDevice final : public CudaDevice {
@@ -133,6 +120,8 @@ class CurrentDevice final : public CudaDevice {
     return milliseconds / 1e3;
   }
 
+  void signal(int32_t* word, int32_t value) override { queue_signal(handle_of(Stream::kCompute), word, value); }
+
   // Without a profiler these do nothing, and what they return is a depth and not a status.
   void begin_range(const char* name) override { nvtxRangePushA(name); }
   void end_range() override { nvtxRangePop(); }
@@ -154,6 +143,17 @@ class CurrentDevice final : public CudaDevice {
 };
 
 }  // namespace
+
+/// Communication gets the higher priority, so that a message does not wait behind the blocks of a long kernel.
+OwnedStream make_stream(Stream role) {
+  int lowest = 0;
+  int highest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "making a stream");
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, role == Stream::kCompute ? lowest : highest),
+        "making a stream");
+  return {stream, [](cudaStream_t made) { check_release(cudaStreamDestroy(made) == cudaSuccess, "a stream"); }};
+}
 
 std::unique_ptr<CudaDevice> make_cuda_device(std::string description, const Target& target) {
   return std::make_unique<CurrentDevice>(std::move(description), target);

@@ -12,6 +12,14 @@ class CudaDevice : public Device {
   [[nodiscard]] virtual cudaStream_t handle_of(Stream stream) const = 0;
 };
 
+using OwnedStream = std::unique_ptr<CUstream_st, void (*)(cudaStream_t)>;
+
+/// A further stream with the priority of that one.
+OwnedStream make_stream(Stream role);
+
+/// Device::signal, on any stream.
+void queue_signal(cudaStream_t stream, int32_t* word, int32_t value);
+
 std::unique_ptr<CudaDevice> make_cuda_device(std::string description, const Target& target);
 
 }  // namespace weft::cuda

@@ -1,5 +1,8 @@
 // The module's entry: taking a card.
 
+#include <array>
+#include <cctype>
+
 #include "base/text.hpp"
 #include "kernels/cuda/nccl_transport.hpp"
 #include "kernels/cuda/status.hpp"
@@ -22,6 +25,23 @@ int count_cards() {
   return count;
 }
 
+struct CardMemory {
+  size_t free = 0, total = 0;
+};
+
+CardMemory current_memory() {
+  CardMemory memory;
+  check(cudaMemGetInfo(&memory.free, &memory.total), "asking for the GPU's memory");
+  return memory;
+}
+
+std::string bus_id_of(int index) {
+  std::array<char, 32> id{};
+  check(cudaDeviceGetPCIBusId(id.data(), count_of(id), index), "looking at a GPU");
+  for (char& letter : id) letter = static_cast<char>(std::tolower(letter));
+  return id.data();
+}
+
 class Card final : public Gpu {
  public:
   explicit Card(int local_rank) {
@@ -33,14 +53,12 @@ class Card final : public Gpu {
            properties.major, properties.minor);
     }
     check(cudaSetDevice(index), "taking a GPU");
-    size_t free = 0;
-    size_t total = 0;
-    check(cudaMemGetInfo(&free, &total), "taking a GPU");
     facts_ = {properties.name, std::string(properties.uuid.bytes, sizeof properties.uuid.bytes),
-              static_cast<int64_t>(total), static_cast<int64_t>(free)};
+              static_cast<int64_t>(current_memory().total), bus_id_of(index)};
   }
 
   [[nodiscard]] const GpuFacts& facts() const override { return facts_; }
+  [[nodiscard]] int64_t free_bytes() const override { return static_cast<int64_t>(current_memory().free); }
 
   [[nodiscard]] std::unique_ptr<Device> make_device(const Target& target) const override {
     return make_cuda_device(fmt::format("cuda ({}, {})", facts_.name, format_bytes(facts_.total_bytes)), target);

@@ -1,24 +1,18 @@
 #include "kernels/cuda/nccl_transport.hpp"
 
-#include <nccl.h>
-#include <strings.h>
-#include <sys/mman.h>
-
 #include <algorithm>
+#include <array>
 #include <cstring>
-#include <fstream>
 #include <utility>
 
+#include "kernels/cuda/nccl_watchdog.hpp"
 #include "kernels/cuda/status.hpp"
 
 namespace weft::cuda {
 namespace {
 
-void check_nccl(ncclResult_t status, std::string_view doing) {
-  if (status == ncclSuccess) return;
-  const std::string_view detail = ncclGetLastError(nullptr);
-  fail("NCCL failed while {}: {}{}{}", doing, ncclGetErrorString(status), detail.empty() ? "" : ": ", detail);
-}
+constexpr const char* kLaunchOrder = "NCCL_LAUNCH_ORDER_IMPLICIT";
+constexpr int kFirstWithLaunchOrder = 22600;
 
 ncclDataType_t nccl_type(DType dtype) {
   switch (dtype) {
@@ -30,54 +24,55 @@ ncclDataType_t nccl_type(DType dtype) {
   }
 }
 
-/// NCCL tells which network it took only in its log, so this sends the log's start-up part to a file in memory, and
-/// returns its path. It leaves alone a log that the user asked for, which says so itself.
-std::string capture_log() {
-  const char* level = std::getenv("NCCL_DEBUG");
-  const bool is_verbose = level != nullptr && (strcasecmp(level, "INFO") == 0 || strcasecmp(level, "TRACE") == 0);
-  if (is_verbose || std::getenv("NCCL_DEBUG_FILE") != nullptr) return {};
-  const int descriptor = memfd_create("nccl-log", MFD_CLOEXEC);  // NCCL keeps its log until the process ends
-  if (descriptor < 0) return {};
-  std::string path = fmt::format("/proc/self/fd/{}", descriptor);
-  setenv("NCCL_DEBUG", "INFO", 1);
-  setenv("NCCL_DEBUG_SUBSYS", "INIT", 1);
-  setenv("NCCL_DEBUG_FILE", path.c_str(), 1);
-  return path;
+/// Each of a kernel's blocks takes a multiprocessor from the passes. A rank usually has two receives waiting.
+ncclConfig_t config_for(GroupUse use) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  constexpr std::array kUsersLimits{"NCCL_MIN_CTAS", "NCCL_MAX_CTAS", "NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS"};
+  const auto is_set = [](const char* name) { return nccl_setting(name).has_value(); };
+  if (use == GroupUse::kPasses || std::ranges::any_of(kUsersLimits, is_set)) return config;
+  config.maxCTAs = use == GroupUse::kLink ? kBackgroundMultiprocessors / 2 : kBackgroundMultiprocessors;
+  return config;
 }
 
 class NcclTransport final : public Transport {
  public:
-  NcclTransport(CudaDevice& device, Bootstrap bootstrap) : device_(device), bootstrap_(std::move(bootstrap)) {
+  NcclTransport(CudaDevice& device, Bootstrap bootstrap)
+      : device_(device),
+        bootstrap_(std::move(bootstrap)),
+        may_start_(device.create_event(false)),
+        watchdog_(bootstrap_) {
     // Kernels of different groups deadlock unless all ranks start them in one order. The timelines have such an order,
     // and this makes the GPU keep it across streams.
-    setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
-    setenv("NCCL_RUNTIME_CONNECT", "0", 0);  // connects and allocates now, and not inside the first step
-    if (bootstrap_.spans_nodes) log_ = capture_log();
-    check_nccl(ncclGetVersion(&version_), "starting");
-  }
-  NcclTransport(const NcclTransport&) = delete;
-  NcclTransport(NcclTransport&&) = delete;
-  NcclTransport& operator=(const NcclTransport&) = delete;
-  NcclTransport& operator=(NcclTransport&&) = delete;
-  ~NcclTransport() override {
-    if (std::uncaught_exceptions() > 0) abandon();  // a clean end would wait for ranks that may never come
+    set_nccl_default(kLaunchOrder, "1");
+    set_nccl_default("NCCL_RUNTIME_CONNECT", "0");  // connects and allocates now, and not inside the first step
+    watchdog_.check(ncclGetVersion(&version_), "starting");
   }
 
   [[nodiscard]] std::string description() const override {
     return fmt::format("NCCL {}.{}.{}", version_ / 10000, version_ / 100 % 100, version_ % 100);
   }
 
-  int open_group(const std::vector<int>& ranks) override {
+  void check_overlap() const override {
+    if (version_ >= kFirstWithLaunchOrder || nccl_setting(kLaunchOrder) == "0") return;
+    refuse(
+        "this layout passes tensors in several groups of ranks at once, which can deadlock before NCCL 2.26, and this "
+        "is {}; put a newer libnccl.so.2 on LD_LIBRARY_PATH, or use only dp or only tp",
+        description());
+  }
+
+  int open_group(const std::vector<int>& ranks, GroupUse use) override {
     ncclUniqueId id{};
-    if (!ranks.empty() && ranks.front() == bootstrap_.rank) check_nccl(ncclGetUniqueId(&id), "forming a group");
+    if (!ranks.empty() && ranks.front() == bootstrap_.rank) watchdog_.check(ncclGetUniqueId(&id), "forming a group");
     const std::vector<std::string> ids = bootstrap_.exchange({reinterpret_cast<const char*>(&id), sizeof id});
-    const auto place = static_cast<int>(std::ranges::find(ranks, bootstrap_.rank) - ranks.begin());
-    ncclComm_t made = nullptr;
+    OpenGroup& group = groups_.emplace_back(OpenGroup{nullptr, count_of(ranks)});
     if (!ranks.empty()) {
+      const auto place = static_cast<int>(std::ranges::find(ranks, bootstrap_.rank) - ranks.begin());
       std::memcpy(&id, ids.at(ranks.front()).data(), sizeof id);
-      check_nccl(ncclCommInitRank(&made, count_of(ranks), id, place), "forming a group");
+      ncclConfig_t config = config_for(use);
+      watchdog_.check(ncclCommInitRankConfig(&group.ranks, group.size, id, place, &config), "forming a group");
+      watchdog_.adopt(group.ranks);
+      if (use == GroupUse::kLink) connect(group, place == 0);
     }
-    groups_.push_back({{made, destroy}, place, count_of(ranks)});
     return count_of(groups_) - 1;
   }
 
@@ -85,54 +80,43 @@ class NcclTransport final : public Transport {
   void begin(const CollectiveCall& call, int /*ticket*/) override { queue(call, Stream::kChunks); }
 
   int open_channel(int group, int64_t bytes) override {
-    if (!std::exchange(groups_.at(group).has_channels, true)) connect_neighbours(groups_[group]);
+    if (OwnedStream& stream = groups_.at(group).messages; !stream) stream = make_stream(Stream::kCommunication);
     channels_.push_back({group, bytes, device_.create_event(false)});
     return count_of(channels_) - 1;
   }
 
   void start(std::span<const Message> messages) override {
+    const OpenGroup& group = groups_[channels_.at(messages.front().channel).group];
+    cudaStream_t stream = group.messages.get();
+    device_.record(may_start_, Stream::kCommunication);
+    check(cudaStreamWaitEvent(stream, static_cast<cudaEvent_t>(may_start_.get()), 0), "starting a message");
     together([&] {
-      for (const Message& message : messages) {
-        const Channel& channel = channels_.at(message.channel);
-        post(groups_[channel.group], Stream::kCommunication, message.is_send, message.peer, message.address,
-             channel.bytes);
-      }
+      for (const Message& message : messages)
+        post(group, stream, message.is_send, message.peer, message.address, channels_.at(message.channel).bytes);
     });
-    for (const Message& message : messages) device_.record(channels_[message.channel].done, Stream::kCommunication);
+    for (const Message& message : messages)
+      check(cudaEventRecord(static_cast<cudaEvent_t>(channels_[message.channel].done.get()), stream),
+            "starting a message");
   }
 
   void finish(int channel) override { device_.wait(Stream::kCompute, channels_.at(channel).done); }
 
-  void poll() override {
-    for (const OpenGroup& group : groups_) {
-      ncclResult_t status = ncclSuccess;
-      if (group.ranks) check_nccl(ncclCommGetAsyncError(group.ranks.get(), &status), "checking its work");
-      if (status != ncclInProgress) check_nccl(status, "passing tensors between ranks");
-    }
-  }
+  void poll() override { watchdog_.hold_if_ending(); }
 
-  void abandon() noexcept override {
-    for (OpenGroup& group : groups_) {
-      if (group.ranks) check_release(ncclCommAbort(group.ranks.release()) == ncclSuccess, "an NCCL group");
-    }
-  }
+  void abandon(const std::exception& error) override { watchdog_.end_process(error.what(), exit_status(error)); }
 
   [[nodiscard]] std::vector<std::string> notices() const override {
-    std::ifstream log(log_);
-    for (std::string line; std::getline(log, line);) {
-      if (line.find("Using network Socket") == std::string::npos) continue;
-      return {
-          "NCCL passes tensors between nodes over TCP sockets, which is slow; if the cluster has InfiniBand, RoCE or "
-          "a network plug-in, run with NCCL_DEBUG=INFO to see why NCCL did not take it"};
-    }
-    return {};
+    if (!watchdog_.log().says_sockets()) return {};
+    return {
+        "NCCL passes tensors between nodes over TCP sockets, which is slow; if the cluster has InfiniBand, RoCE or "
+        "a network plug-in, run with NCCL_DEBUG=INFO to see why NCCL did not take it"};
   }
 
  private:
   struct OpenGroup {
-    std::unique_ptr<ncclComm, void (*)(ncclComm_t)> ranks;  ///< null if this rank is not in it
-    int place, size;
-    bool has_channels = false;
+    ncclComm_t ranks;  ///< the watchdog's; null if this rank is not in it
+    int size;
+    OwnedStream messages = {nullptr, nullptr};  ///< of its own, since a stream runs one kernel at a time
   };
   struct Channel {
     int group;
@@ -140,35 +124,34 @@ class NcclTransport final : public Transport {
     Event done;
   };
 
-  static void destroy(ncclComm_t ranks) { check_release(ncclCommDestroy(ranks) == ncclSuccess, "an NCCL group"); }
-
   /// What is posted in between advances as one kernel, and is queued only at the end.
   template <class Posts>
-  static void together(const Posts& posts) {
-    check_nccl(ncclGroupStart(), "starting messages");
+  void together(const Posts& posts) {
+    watchdog_.check(ncclGroupStart(), "starting messages");
     posts();
-    check_nccl(ncclGroupEnd(), "starting messages");
+    watchdog_.check(ncclGroupEnd(), "starting messages");
   }
 
-  void queue(const CollectiveCall& call, Stream on) const {
+  void queue(const CollectiveCall& call, Stream on) {
+    watchdog_.hold_if_ending();
     const OpenGroup& group = groups_.at(call.group);
-    ncclComm_t ranks = group.ranks.get();
+    ncclComm_t ranks = group.ranks;
     cudaStream_t stream = device_.handle_of(on);
     const ncclDataType_t element = nccl_type(call.type.dtype);
     const int64_t count = call.type.elements();
     const auto swap = [&](int to, int from, int64_t offset, int64_t bytes) {
-      post(group, on, true, to, call.input + offset, bytes);
-      post(group, on, false, from, call.output + offset, bytes);
+      post(group, stream, true, to, call.input + offset, bytes);
+      post(group, stream, false, from, call.output + offset, bytes);
     };
     switch (call.kind) {
       case CollectiveKind::kAllReduce:
-        return check_nccl(ncclAllReduce(call.input.raw, call.output.raw, count, element, ncclSum, ranks, stream),
-                          "summing a tensor");
+        return watchdog_.check(ncclAllReduce(call.input.raw, call.output.raw, count, element, ncclSum, ranks, stream),
+                               "summing a tensor");
       case CollectiveKind::kAllGather:
-        return check_nccl(ncclAllGather(call.input.raw, call.output.raw, count, element, ranks, stream),
-                          "gathering a tensor");
+        return watchdog_.check(ncclAllGather(call.input.raw, call.output.raw, count, element, ranks, stream),
+                               "gathering a tensor");
       case CollectiveKind::kReduceScatter:
-        return check_nccl(
+        return watchdog_.check(
             ncclReduceScatter(call.input.raw, call.output.raw, count / group.size, element, ncclSum, ranks, stream),
             "summing a tensor");
       case CollectiveKind::kAllToAll:
@@ -180,33 +163,28 @@ class NcclTransport final : public Transport {
     }
   }
 
-  void post(const OpenGroup& group, Stream on, bool is_send, int peer, DeviceAddress address, int64_t bytes) const {
-    cudaStream_t stream = device_.handle_of(on);
-    check_nccl(is_send ? ncclSend(address.raw, bytes, ncclInt8, peer, group.ranks.get(), stream)
-                       : ncclRecv(address.raw, bytes, ncclInt8, peer, group.ranks.get(), stream),
-               "starting a message");
+  void post(const OpenGroup& group, cudaStream_t stream, bool is_send, int peer, DeviceAddress address, int64_t bytes) {
+    watchdog_.check(is_send ? ncclSend(address.raw, bytes, ncclInt8, peer, group.ranks, stream)
+                            : ncclRecv(address.raw, bytes, ncclInt8, peer, group.ranks, stream),
+                    "starting a message");
   }
 
   /// The first message between two ranks connects them, which allocates and holds up both hosts.
-  void connect_neighbours(const OpenGroup& group) {
+  void connect(const OpenGroup& link, bool is_sender) {
     constexpr int64_t kBytes = 256;
-    const Memory memory = device_.allocate(2 * kBytes);
-    for (const int step : {1, group.size - 1}) {
-      together([&] {
-        post(group, Stream::kCommunication, true, (group.place + step) % group.size, {memory.get()}, kBytes);
-        post(group, Stream::kCommunication, false, (group.place + group.size - step) % group.size,
-             DeviceAddress{memory.get()} + kBytes, kBytes);
-      });
-    }
+    const Memory memory = device_.allocate(kBytes);
+    post(link, device_.handle_of(Stream::kCommunication), is_sender, is_sender ? 1 : 0, {memory.get()}, kBytes);
     device_.synchronize(Stream::kCommunication);
+    watchdog_.hold_if_ending();
   }
 
   CudaDevice& device_;
   Bootstrap bootstrap_;
   int version_ = 0;
-  std::string log_;
+  Event may_start_;  ///< the next message
   std::vector<OpenGroup> groups_;
   std::vector<Channel> channels_;
+  NcclWatchdog watchdog_;  // last, so that the communicators go before their streams
 };
 
 }  // namespace

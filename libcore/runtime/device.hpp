@@ -65,7 +65,7 @@ using Kernel = std::function<void(const KernelCall&)>;
 /// Work on one stream runs in order; streams are ordered only by events.
 enum class Stream : uint8_t {
   kCompute,
-  kCommunication,  ///< the pipeline's messages
+  kCommunication,  ///< what the pipeline's messages wait for
   kChunks,         ///< collectives on chunks
   kCopy,           ///< to and from the store
 };
@@ -110,6 +110,10 @@ class Device {
   [[nodiscard]] virtual bool is_idle(Stream stream) = 0;
   /// For two timed events whose work is done.
   [[nodiscard]] virtual double seconds_between(const Event& first, const Event& second) = 0;
+
+  /// Stores `value` in a word of allocate_host's memory after the compute stream's work so far. Any thread may read it
+  /// there, with no call to the device.
+  virtual void signal(int32_t* word, int32_t value) { *word = value; }
 
   /// Names the work in between for a profiler.
   virtual void begin_range(const char* /*name*/) {}

@@ -22,13 +22,15 @@ Executor::Executor(const Program& program, int rank, Arena& arena, Transport* tr
       transport_(transport),
       host_batch_(device_.allocate_host(stage_.pool(Pool::kBatch).bytes())),
       host_totals_(device_.allocate_host(sizeof(StepTotals))),
+      actions_done_(device_.allocate_host(sizeof(int32_t))),
       blocks_(stage_.blocks()),
       touched_(stage_.slotted_pools_by_action()),
       channels_(stage_.pools.size()),
       block_of_buffer_(stage_.buffers.size()) {
   if (arena.bytes() < stage_.arena_bytes) fail("the arena is smaller than its program needs");
   if (transport == nullptr && program.mesh.ranks() > 1) fail("a program for several ranks needs a transport");
-  for (const Group& group : program.groups) groups_.push_back(transport->shared_group(program.mesh, group, rank));
+  if (transport != nullptr) transport->open_groups(program, rank);
+  for (const Group& group : program.groups) groups_.push_back(transport->handle_of(group));
   if (program.stages.size() > 1) open_channels();
   while (count_of(tickets_) < stage_.tickets) tickets_.push_back({device_.create_event(false)});
   for (const Block* block : blocks_) {
@@ -43,15 +45,18 @@ Executor::Executor(const Program& program, int rank, Arena& arena, Transport* tr
 }
 
 void Executor::open_channels() {
-  const int pipeline = transport_->shared_group(program_.mesh, {{program_.mesh.axis(kPipelineAxis)}}, rank_);
+  const int place = program_.mesh.coordinate(rank_, kPipelineAxis);
   for (size_t i = 0; i < stage_.timeline.size(); ++i) {
-    if (stage_.timeline[i].kind != ActionKind::kWait) continue;
+    const Action& action = stage_.timeline[i];
+    if (action.kind != ActionKind::kSend && action.kind != ActionKind::kReceive) continue;
     const PoolLayout& pool = stage_.pools[touched_[i].front()];
     for (std::vector<Channel>& open = channels_[touched_[i].front()]; count_of(open) < pool.slots();) {
-      open.push_back({transport_->open_channel(pipeline, pool.slot_bytes), device_.create_event(false)});
+      const Group link =
+          action.kind == ActionKind::kSend ? link_between(place, action.peer) : link_between(action.peer, place);
+      open.push_back(
+          {transport_->open_channel(transport_->handle_of(link), pool.slot_bytes), device_.create_event(false)});
     }
   }
-  unstarted_.reserve(stage_.timeline.size());
 }
 
 void Executor::set_timed(bool is_timed) {
@@ -161,17 +166,21 @@ void Executor::run_block(int place, const StepScalars& scalars) {
   }
 }
 
-void Executor::start_messages() {
-  if (unstarted_.empty()) return;
-  transport_->start(unstarted_);
-  unstarted_.clear();
+/// A message waits for its own slot alone, so it overlaps the passes that were queued since.
+void Executor::start_message(const Action& action, int pool) {
+  const Channel& slot = channel(pool, action.microbatch);
+  const bool is_send = action.kind == ActionKind::kSend;
+  const Message message{slot.handle, is_send ? 1 : 0, slot_address(pool, action.microbatch), is_send};
+  device_.wait(Stream::kCommunication, slot.released);
+  transport_->start({&message, 1});
 }
 
 /// A blocking wait would never end if a peer had failed.
 void Executor::await_compute() {
-  while (!device_.is_idle(Stream::kCompute)) {
-    if (transport_ != nullptr) transport_->poll();
-    std::this_thread::yield();
+  for (bool is_idle = false; !is_idle;) {
+    is_idle = device_.is_idle(Stream::kCompute);
+    if (transport_ != nullptr) transport_->poll();  // also at the end, since aborted work ends too
+    if (!is_idle) std::this_thread::yield();
   }
 }
 
@@ -185,6 +194,11 @@ void Executor::queue_step(const StepScalars& scalars) {
   timed_work_.clear();
   timed_start_ = std::chrono::system_clock::now();
   if (!marks_.empty()) device_.record(marks_[0], Stream::kCompute);
+  // A GPU's host may be a whole step ahead, so the GPU itself says how far it has come.
+  const bool is_followed = progress_ != nullptr && program_.target.is_gpu();
+  auto* actions_done = static_cast<int32_t*>(actions_done_.get());
+  *actions_done = 0;
+  if (is_followed) progress_->follow(stage_.timeline, actions_done);
   next_move_ = 0;
   run_moves(0, 0, scalars);
   for (int i = 0; i < count_of(stage_.timeline); ++i) {
@@ -192,14 +206,10 @@ void Executor::queue_step(const StepScalars& scalars) {
     const std::vector<int>& pools = touched_[i];
     const int microbatch = action.microbatch;
     if (action.kind == ActionKind::kSend || action.kind == ActionKind::kReceive) {
-      // A message waits for its own slot alone, so it overlaps the passes that were queued since.
-      const Channel& slot = channel(pools[0], microbatch);
-      device_.wait(Stream::kCommunication, slot.released);
-      unstarted_.push_back(
-          {slot.handle, action.peer, slot_address(pools[0], microbatch), action.kind == ActionKind::kSend});
+      start_message(action, pools[0]);
       continue;
     }
-    start_messages();
+    if (is_followed) device_.signal(actions_done, i);
     if (action.runs_block()) {
       run_moves(i, 0, scalars);
       run_block(i, scalars);
@@ -225,9 +235,9 @@ StepTotals Executor::run(const StepScalars& scalars) {
     queue_step(scalars);
     if (transport_ != nullptr) await_compute();
     device_.synchronize(Stream::kCompute);
-  } catch (...) {
+  } catch (const std::exception& error) {
     if (progress_ != nullptr) progress_->begin("failing");
-    if (transport_ != nullptr) transport_->abandon();
+    if (transport_ != nullptr) transport_->abandon(error);
     throw;
   }
   if (progress_ != nullptr) progress_->begin("waiting for the others between steps", true);

@@ -72,7 +72,7 @@ class Executor {
   void run_moves(int action, int before, const StepScalars& scalars);
   void start_chore(const Instruction& chore, Prepared& prepared, int ticket);
   void finish_chore(const Instruction& chore, int ticket);
-  void start_messages();
+  void start_message(const Action& action, int pool);
   void await_compute();
   void announce(const Action& action, const Instruction* instruction) const {
     if (progress_ != nullptr) progress_->begin(program_, action, instruction);
@@ -93,13 +93,13 @@ class Executor {
   Progress* progress_ = nullptr;
   Memory host_batch_;
   Memory host_totals_;
+  Memory actions_done_;  ///< of the timeline, as the device signals them
   std::vector<const Block*> blocks_;
   std::vector<std::vector<int>> touched_;  ///< by each action of the timeline
   std::vector<int> groups_;
   std::vector<std::vector<Prepared>> prepared_;  ///< for each block, parallel to its instructions
   std::vector<std::vector<Channel>> channels_;   ///< for each pool whose messages leave the rank, by slot
-  std::vector<Message> unstarted_;
-  std::vector<int> block_of_buffer_;  ///< that it was last bound to
+  std::vector<int> block_of_buffer_;             ///< that it was last bound to
   std::vector<Ticket> tickets_;
   size_t next_move_ = 0;
   int open_collectives_ = 0;

@@ -16,13 +16,15 @@ struct Bootstrap {
   bool spans_nodes = false;
   /// Gives every rank what each rank passed, which must be of one length. All ranks call it together.
   std::function<std::vector<std::string>(const std::string&)> exchange;
+  std::string program = "weft";  ///< these two are for its messages
+  std::string host = {};
 };
 
 struct GpuFacts {
   std::string name;
   std::string identity;  ///< equal on two ranks only if they have the same card
   int64_t total_bytes = 0;
-  int64_t free_bytes = 0;
+  std::string bus_id;  ///< as Linux names its PCI device
 };
 
 /// The card that this process has taken.
@@ -36,6 +38,8 @@ class Gpu {
   virtual ~Gpu() = default;
 
   [[nodiscard]] virtual const GpuFacts& facts() const = 0;
+  /// Just now.
+  [[nodiscard]] virtual int64_t free_bytes() const = 0;
   [[nodiscard]] virtual std::unique_ptr<Device> make_device(const Target& target) const = 0;
   /// NCCL, for one of this GPU's devices; null in a build without it.
   [[nodiscard]] virtual std::unique_ptr<Transport> make_transport(Device& device, Bootstrap bootstrap) const = 0;

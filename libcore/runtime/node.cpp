@@ -1,7 +1,9 @@
 #include "runtime/node.hpp"
 
+#include <linux/mempolicy.h>
 #include <omp.h>
 #include <sched.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -67,6 +69,33 @@ Cores cores_of(const CpuMask& mask) {
   return {cores.begin(), cores.end()};
 }
 
+/// From a kernel file such as "0-23,48-71".
+CpuMask listed_cpus(const Path& path) {
+  CpuMask mask{};
+  std::ifstream file(path);
+  for (size_t first = 0; file >> first; file.ignore()) {
+    size_t last = first;
+    if (file.peek() == '-') file.ignore() >> last;
+    for (size_t cpu = first; cpu <= last && cpu < 8 * sizeof mask; ++cpu) CPU_SET_S(cpu, sizeof mask, mask.data());
+  }
+  return mask;
+}
+
+/// A preference, so that a full node spills over. It leaves a policy that numactl has set. Where a container forbids
+/// these calls, memory lies beside the thread that first touches it.
+void prefer_memory_of(int64_t numa_node) {
+  constexpr int64_t kWordBits = 64;
+  std::array<uint64_t, 16> nodes{};
+  int policy = MPOL_DEFAULT;
+  if (numa_node < 0 || numa_node >= std::ssize(nodes) * kWordBits) return;
+  if (syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, nullptr, 0UL) != 0 || policy != MPOL_DEFAULT) return;
+  nodes.at(numa_node / kWordBits) = uint64_t{1} << (numa_node % kWordBits);
+  // A cpuset may lack that node's memory.
+  if (syscall(SYS_set_mempolicy, MPOL_PREFERRED, nodes.data(), nodes.size() * kWordBits + 1) != 0 && errno != EINVAL &&
+      errno != EPERM)
+    fail("cannot set the memory policy: {}", last_system_error());
+}
+
 std::map<int64_t, int> ranks_by_core(const std::vector<Cores>& masks) {
   std::map<int64_t, int> ranks;
   for (const Cores& mask : masks) {
@@ -110,6 +139,26 @@ void keep_thread_to(const Cores& cores) {
   // A core goes by its first hardware thread, which a cpuset may lack. The thread then stays where it is.
   if (sched_setaffinity(0, sizeof mask, mask.data()) != 0 && errno != EINVAL)
     fail("cannot set the CPU mask: {}", last_system_error());
+}
+
+Cores cores_to_keep(const Cores& own, const Cores& near) {
+  constexpr size_t kEnoughCores = 4;  // to launch, read rows, save and run NCCL's proxy
+  Cores kept;
+  std::ranges::set_intersection(own, near, std::back_inserter(kept));
+  return kept.size() >= kEnoughCores || 2 * kept.size() >= own.size() ? kept : own;
+}
+
+bool move_near_device(const std::string& bus_id) {
+  const Path device = Path("/sys/bus/pci/devices") / bus_id;
+  for (const int64_t numa_node : leading_numbers(device / "numa_node")) prefer_memory_of(numa_node);
+  CpuMask mask = listed_cpus(device / "local_cpulist");
+  const CpuMask before = process_mask();
+  const Cores near = cores_of(mask);
+  const Cores own = cores_of(before);
+  if (near.empty() || std::ranges::includes(near, own)) return true;
+  if (omp_get_num_places() > 0 || cores_to_keep(own, near) == own) return false;
+  CPU_AND_S(sizeof mask, mask.data(), mask.data(), before.data());
+  return sched_setaffinity(0, sizeof mask, mask.data()) == 0;
 }
 
 std::optional<int> threads_asked_of_openmp() {

@@ -33,6 +33,13 @@ int64_t usable_cores(const NodeLimits& limits);
 /// Sets the calling thread's mask, which the threads that it starts inherit.
 void keep_thread_to(const Cores& cores);
 
+/// Those of `own` that a rank keeps to, where its GPU is beside the `near` ones: all, if too few of them are near.
+Cores cores_to_keep(const Cores& own, const Cores& near);
+
+/// Keeps the calling thread, those that it starts and the memory that they take to the NUMA node of a PCI device,
+/// within what the launcher allows. Returns false if the thread may still run elsewhere.
+bool move_near_device(const std::string& bus_id);
+
 /// OMP_NUM_THREADS, if it is one number.
 std::optional<int> threads_asked_of_openmp();
 

@@ -1,12 +1,16 @@
 #include "runtime/progress.hpp"
 
+#include <algorithm>
+
 #include "base/text.hpp"
 
 namespace weft {
 
 void Progress::begin(const char* text, bool awaits_ranks) {
   const std::lock_guard lock(mutex_);
-  ++beats_;
+  beats_ += 1 + actions_done();
+  timeline_ = nullptr;
+  actions_done_ = nullptr;
   text_ = text;
   awaits_ranks_ = awaits_ranks;
   program_ = nullptr;
@@ -20,6 +24,12 @@ void Progress::begin(const Program& program, const Action& action, const Instruc
   instruction_ = instruction;
 }
 
+void Progress::follow(const Timeline& timeline, const int32_t* actions_done) {
+  const std::lock_guard lock(mutex_);
+  timeline_ = &timeline;
+  actions_done_ = actions_done;
+}
+
 void Progress::beat() {
   const std::lock_guard lock(mutex_);
   ++beats_;
@@ -27,35 +37,45 @@ void Progress::beat() {
 
 uint64_t Progress::beats() const {
   const std::lock_guard lock(mutex_);
-  return beats_;
+  return beats_ + actions_done();
+}
+
+/// Starting a message holds nothing up.
+const Action& Progress::running_action() const {
+  if (timeline_ == nullptr) return *action_;
+  return *std::find_if(timeline_->begin() + actions_done(), timeline_->end(), [](const Action& action) {
+    return action.kind != ActionKind::kSend && action.kind != ActionKind::kReceive;
+  });
 }
 
 Progress::Report Progress::report(int rank) const {
   const std::lock_guard lock(mutex_);
-  if (program_ == nullptr) return {beats_, text_, awaits_ranks_};
+  const uint64_t beats = beats_ + actions_done();
+  if (program_ == nullptr) return {beats, text_, awaits_ranks_};
   const Mesh& mesh = program_->mesh;
-  const std::string pass = action_->kind == ActionKind::kUpdate
-                               ? "the update"
-                               : (action_->runs_block() ? "pass " : "") + to_string(*action_);
-  // A GPU's host only queues work, so wherever it is held up, it is by earlier work.
-  if (program_->target.is_gpu()) return {beats_, "waiting for the GPU, whose work is queued up to " + pass, true};
+  const Action& action = running_action();
+  const std::string pass =
+      action.kind == ActionKind::kUpdate ? "the update" : (action.runs_block() ? "pass " : "") + to_string(action);
+  const bool is_gpu = program_->target.is_gpu();
+  if (action.kind == ActionKind::kWait && (is_gpu || instruction_ == nullptr)) {
+    const bool receives = action.pool == Pool::kForwardIn || action.pool == Pool::kBackwardIn;
+    const bool is_forward = action.pool == Pool::kForwardIn || action.pool == Pool::kForwardOut;
+    return {beats,
+            fmt::format("waiting to {} microbatch {}'s {}, in stage {}", receives ? "receive" : "send",
+                        action.microbatch, is_forward ? "activations" : "gradients", action.stage),
+            true,
+            {mesh.moved(rank, mesh.axis(kPipelineAxis), program_->rank_of_stage[action.other_stage()])}};
+  }
+  // The host's instruction is only the last that it has queued.
+  if (is_gpu) return {beats, "waiting for the GPU, which is in " + pass, true};
   if (const auto* collective = std::get_if<Collective>(instruction_)) {
     const std::string& subject = collective->layer.empty() ? collective->purpose : collective->layer;
-    return {beats_, fmt::format("waiting in the {} of {}, in {}", to_string(collective->kind), excerpt(subject), pass),
+    return {beats, fmt::format("waiting in the {} of {}, in {}", to_string(collective->kind), excerpt(subject), pass),
             true, program_->groups[collective->group].ranks_with(mesh, rank)};
   }
-  if (action_->kind == ActionKind::kWait && instruction_ == nullptr) {
-    const bool receives = action_->pool == Pool::kForwardIn || action_->pool == Pool::kBackwardIn;
-    const bool is_forward = action_->pool == Pool::kForwardIn || action_->pool == Pool::kForwardOut;
-    return {beats_,
-            fmt::format("waiting to {} microbatch {}'s {}, in stage {}", receives ? "receive" : "send",
-                        action_->microbatch, is_forward ? "activations" : "gradients", action_->stage),
-            true,
-            {mesh.moved(rank, mesh.axis(kPipelineAxis), program_->rank_of_stage[action_->other_stage()])}};
-  }
   const auto* compute = std::get_if<Compute>(instruction_);
-  return {beats_, fmt::format("{}, in {}",
-                              compute != nullptr ? "computing " + std::string(compute->op->name()) : "copying", pass)};
+  return {beats, fmt::format("{}, in {}",
+                             compute != nullptr ? "computing " + std::string(compute->op->name()) : "copying", pass)};
 }
 
 }  // namespace weft

@@ -22,6 +22,8 @@ class Progress {
   void begin(const char* text, bool awaits_ranks = false);
   /// An instruction or, without one, the action itself. The program must live until the next call.
   void begin(const Program& program, const Action& action, const Instruction* instruction);
+  /// Until the next work on the host, goes by `*actions_done` too, which a GPU raises as it runs the timeline.
+  void follow(const Timeline& timeline, const int32_t* actions_done);
   /// More of the same.
   void beat();
 
@@ -29,6 +31,9 @@ class Progress {
   [[nodiscard]] Report report(int rank) const;
 
  private:
+  [[nodiscard]] int actions_done() const { return actions_done_ != nullptr ? *actions_done_ : 0; }
+  [[nodiscard]] const Action& running_action() const;
+
   mutable std::mutex mutex_;
   uint64_t beats_ = 0;
   const char* text_ = "starting";
@@ -36,6 +41,8 @@ class Progress {
   const Program* program_ = nullptr;
   const Action* action_ = nullptr;
   const Instruction* instruction_ = nullptr;
+  const Timeline* timeline_ = nullptr;
+  const volatile int32_t* actions_done_ = nullptr;
 };
 
 }  // namespace weft

@@ -20,8 +20,8 @@ class StagedTransport final : public Transport {
 
   [[nodiscard]] std::string description() const override { return on_host_->description() + " through host memory"; }
 
-  int open_group(const std::vector<int>& ranks) override {
-    groups_.push_back({on_host_->open_group(ranks), count_of(ranks)});
+  int open_group(const std::vector<int>& ranks, GroupUse use) override {
+    groups_.push_back({on_host_->open_group(ranks, use), count_of(ranks)});
     return count_of(groups_) - 1;
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <span>
 
 #include "program/program.hpp"
@@ -25,8 +26,20 @@ struct CollectiveCall {
   int source = kNone;
 };
 
-/// Moves tensors between the ranks' devices. Collectives are ordered on the compute stream, and messages on the
-/// communication stream. Messages have no tags: two ranks post theirs in the same order.
+enum class GroupUse : uint8_t {
+  kPasses,
+  kBackground,  ///< collectives that run beside the passes
+  kLink,        ///< messages from the first of two ranks to the second
+};
+
+/// The group for one pipeline rank's messages to another. Each direction has its own, so that none waits for another's.
+Group link_between(int sender, int receiver);
+
+/// Whether a rank may have work of two groups under way on different streams.
+bool overlaps_groups(const Program& program);
+
+/// Moves tensors between the ranks' devices. Collectives are ordered on the compute stream, and messages start after
+/// the communication stream's work. Messages have no tags: two ranks post those of a group in the same order.
 class Transport {
  public:
   Transport() = default;
@@ -40,7 +53,7 @@ class Transport {
 
   /// Returns the handle of the group of these ranks, which has this one unless it is empty.
   /// All ranks call it together, each for its own group.
-  virtual int open_group(const std::vector<int>& ranks) = 0;
+  virtual int open_group(const std::vector<int>& ranks, GroupUse use = GroupUse::kPasses) = 0;
   virtual void collective(const CollectiveCall& call) = 0;
   /// Starts a collective of a background group, on the chunks' stream. No other that is under way has this ticket.
   virtual void begin(const CollectiveCall& call, int /*ticket*/) { collective(call); }
@@ -49,28 +62,34 @@ class Transport {
 
   /// Returns the handle of a channel, which carries one message of this size at a time.
   virtual int open_channel(int group, int64_t bytes) = 0;
-  /// Starts messages that may advance together.
+  /// Starts messages of one group, which may then end only together.
   virtual void start(std::span<const Message> messages) = 0;
   /// Holds the compute stream's later work until the channel's message has left or arrived.
   virtual void finish(int channel) = 0;
-  /// Lets what is started advance, and throws if any work has failed. Called between kernels and while waiting.
+  /// Lets what is started advance, and does not return if any work has failed. Called between kernels, while waiting,
+  /// and before a step's results are believed.
   virtual void poll() = 0;
-  /// Ends the work that is under way, after a failure, so that freeing the device's memory cannot wait for it.
-  virtual void abandon() noexcept {}
+  /// After an error in a step. If freeing the device's memory could wait for the work that is under way, it reports
+  /// the error and ends the process.
+  virtual void abandon(const std::exception& /*error*/) {}
+
+  /// Refuses if it cannot run a program that overlaps groups.
+  virtual void check_overlap() const {}
 
   /// What the user should know about the groups that it has opened.
   [[nodiscard]] virtual std::vector<std::string> notices() const { return {}; }
 
-  /// As open_group, but a group that an earlier program has opened is not opened again.
-  int shared_group(const Mesh& mesh, const Group& group, int rank) {
-    for (const auto& [known, handle] : opened_) {
-      if (known == group) return handle;
-    }
-    return opened_.emplace_back(group, open_group(group.ranks_with(mesh, rank))).second;
-  }
+  /// Opens those of the program's groups and links that no earlier program has. All ranks call it together.
+  void open_groups(const Program& program, int rank);
+  /// For one of those.
+  [[nodiscard]] int handle_of(const Group& group) const;
 
  private:
-  std::vector<std::pair<Group, int>> opened_;
+  using Opened = std::pair<Group, int>;
+
+  [[nodiscard]] bool is_open(const Group& group) const;
+
+  std::vector<Opened> opened_;
 };
 
 }  // namespace weft

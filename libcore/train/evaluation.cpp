@@ -131,7 +131,7 @@ EvaluationResult evaluate_only(const World& world, Job job, const LayerTypes& ty
 
   const std::unique_ptr<Device> device = hardware.make_device(program.target);
   {
-    const std::unique_ptr<Transport> transport = hardware.make_transport(*device);
+    const std::unique_ptr<Transport> transport = hardware.connect(*device, setup.planned);
     Arena arena(*device, program.stage_of(world.rank()).arena_bytes);
     Executor executor(program, world.rank(), arena, transport.get());
     std::vector<std::string> notices = setup.planned.notices;

@@ -1,5 +1,6 @@
 #include "train/hardware.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <set>
 
@@ -12,15 +13,27 @@
 #include "transport/mpi_transport.hpp"
 
 namespace weft {
+namespace {
 
-Hardware::Hardware(const World& world, const Job& job) : world_(world), limits_(read_node_limits()) {
+void check_room(const PlannedJob& planned, int64_t needed, int64_t present, const char* place, const char* remedy) {
+  if (needed <= present) return;
+  std::string table = aligned(memory_table(planned));
+  table.pop_back();
+  refuse("the job needs {} on a {} that has {} for it; {}:\n{}", format_bytes(needed), place, format_bytes(present),
+         remedy, table);
+}
+
+}  // namespace
+
+Hardware::Hardware(const World& world, const Job& job, std::string program)
+    : world_(world), program_(std::move(program)) {
   choose_device(job);
-  const int64_t sharers = over_sharers(1);
-  gpus_are_shared_ = gpu_ && world.least(-sharers) < -1;
-  if (gpus_are_shared_) {
-    notices_.emplace_back(
-        "ranks share a GPU, so their tensors pass through host memory, which is slow; launch one rank for each GPU");
+  if (gpu_) {
+    move_near_gpu();
+    find_shared_gpus();
   }
+  limits_ = read_node_limits();
+  const int64_t sharers = over_sharers(1);
   // By the total, and not by what is free just now, so that a resume repeats the plan.
   const int64_t memory = gpu_ ? gpu_->facts().total_bytes : limits_.memory;
   resources_ = {world.size(), choose_threads(job), gpu_ ? DeviceKind::kCuda : DeviceKind::kCpu,
@@ -44,6 +57,28 @@ void Hardware::choose_device(const Job& job) {
                                              failure.what()));
     });
   }
+}
+
+void Hardware::move_near_gpu() {
+  bool is_near = true;
+  world_.together([&] { is_near = move_near_device(gpu_->facts().bus_id); });
+  if (const int64_t far = world_.sum(is_near ? 0 : 1); far > 0) {
+    notices_.push_back(
+        fmt::format("the CPU binding keeps {} from the cores beside the GPU, which slows launches and copies; launch "
+                    "with `srun --cpu-bind=none` or `mpirun --bind-to none`, and without OMP_PLACES or OMP_PROC_BIND",
+                    counted(far, "rank")));
+  }
+}
+
+void Hardware::find_shared_gpus() {
+  if (world_.sum(over_sharers(1) - 1) == 0) return;
+  const char* host_id = std::getenv("NCCL_HOSTID");
+  const std::vector own{static_cast<int64_t>(hash_name(gpu_->facts().identity)),
+                        static_cast<int64_t>(hash_name(host_id != nullptr ? host_id : ""))};
+  passes_through_host_ = world_.sum(std::ranges::count(world_.gather_on_node(own), own) - 1) > 0;
+  notices_.push_back(fmt::format("ranks share a GPU, {}, which is slow; launch one rank for each GPU",
+                                 passes_through_host_ ? "so their tensors pass through host memory"
+                                                      : "and take turns on it, each with its own NCCL_HOSTID"));
 }
 
 int Hardware::choose_threads(const Job& job) {
@@ -83,24 +118,22 @@ int64_t Hardware::over_sharers(int64_t value) const {
   return sum;
 }
 
+void Hardware::check_gpu_memory(const PlannedJob& planned, const char* remedy) const {
+  const int64_t held = over_sharers(planned.held_bytes(planned.training.mesh.coordinate(world_.rank(), kPipelineAxis)));
+  world_.together([&] { check_room(planned, held, gpu_->free_bytes(), "GPU", remedy); });
+}
+
 void Hardware::check_memory(const PlannedJob& planned) const {
   const int stage = planned.training.mesh.coordinate(world_.rank(), kPipelineAxis);
-  const int64_t held = over_sharers(planned.held_bytes(stage));
-  int64_t pinned = 0;
-  for (const auto& rank : world_.gather_on_node(
-           {planned.training.stages[stage].pool(Pool::kStore).bytes() + planned.snapshot_bytes(stage)}))
-    pinned += rank.at(0);
-  const auto check = [&](int64_t needed, int64_t present, const char* place, const char* remedy) {
-    if (needed <= present) return;
-    std::string table = aligned(memory_table(planned));
-    table.pop_back();
-    refuse("the job needs {} on a {} that has {} for it; {}:\n{}", format_bytes(needed), place, format_bytes(present),
-           remedy, table);
-  };
+  if (gpu_) check_gpu_memory(planned, "end what else runs there, or lower memory.limit to that");
+  const int64_t own = gpu_ ? planned.training.stages[stage].pool(Pool::kStore).bytes() + planned.snapshot_bytes(stage)
+                           : planned.held_bytes(stage);
+  int64_t on_node = 0;
+  for (const auto& rank : world_.gather_on_node({own})) on_node += rank.at(0);
   world_.together([&] {
-    if (!gpu_) return check(held, limits_.memory, "node", "lower memory.limit to a rank's share of that");
-    check(held, gpu_->facts().free_bytes, "GPU", "end what else runs there, or lower memory.limit to that");
-    check(pinned, limits_.memory, "node", "offload less, or spread the model over more nodes");
+    check_room(
+        planned, on_node, limits_.memory, "node",
+        gpu_ ? "offload less, or spread the model over more nodes" : "lower memory.limit to a rank's share of that");
   });
 }
 
@@ -125,11 +158,24 @@ std::unique_ptr<Device> Hardware::make_device(const Target& target) const {
 std::unique_ptr<Transport> Hardware::make_transport(Device& device) const {
   if (world_.size() == 1) return nullptr;
   if (!gpu_) return make_mpi_transport();
-  if (!gpus_are_shared_) {
+  if (!passes_through_host_) {
     const auto exchange = [&world = world_](const std::string& own) { return world.gather(own); };
-    if (auto direct = gpu_->make_transport(device, {world_.rank(), !is_one_node_, exchange})) return direct;
+    if (auto direct = gpu_->make_transport(device, {world_.rank(), !is_one_node_, exchange, program_, host_name()}))
+      return direct;
   }
   return make_staged_transport(device, make_mpi_transport());
+}
+
+std::unique_ptr<Transport> Hardware::connect(Device& device, const PlannedJob& planned) const {
+  std::unique_ptr<Transport> transport = make_transport(device);
+  if (transport) {
+    if (overlaps_groups(planned.training)) world_.together([&] { transport->check_overlap(); });
+    transport->open_groups(planned.training, world_.rank());
+    if (planned.evaluation) transport->open_groups(*planned.evaluation, world_.rank());
+  }
+  if (gpu_)
+    check_gpu_memory(planned, "NCCL and CUDA's libraries have taken theirs, so lower memory.limit to below that");
+  return transport;
 }
 
 }  // namespace weft

@@ -15,7 +15,8 @@ namespace weft {
 class Hardware {
  public:
   /// Refuses train.device = cuda unless every rank has a GPU.
-  Hardware(const World& world, const Job& job);
+  /// `program` starts the message of a failure that ends the process.
+  Hardware(const World& world, const Job& job, std::string program = "weft-train");
 
   [[nodiscard]] const Resources& resources() const { return resources_; }
   [[nodiscard]] const std::vector<std::string>& notices() const { return notices_; }
@@ -35,19 +36,26 @@ class Hardware {
   [[nodiscard]] std::unique_ptr<Store> make_store(Device& device, const PlannedJob& planned) const;
   /// Null for a lone rank.
   [[nodiscard]] std::unique_ptr<Transport> make_transport(Device& device) const;
+  /// The same, with all the job's groups open. NCCL's take GPU memory, so this then checks that the arena still fits.
+  [[nodiscard]] std::unique_ptr<Transport> connect(Device& device, const PlannedJob& planned) const;
 
  private:
   void choose_device(const Job& job);
+  void move_near_gpu();
+  void find_shared_gpus();
   int choose_threads(const Job& job);
+  /// `remedy` is for a GPU that has too little free.
+  void check_gpu_memory(const PlannedJob& planned, const char* remedy) const;
   /// The sum over the ranks whose arenas lie in the same memory as this one's.
   [[nodiscard]] int64_t over_sharers(int64_t value) const;
 
   const World& world_;
+  std::string program_;
   NodeLimits limits_;
   NodeLimits node_;
   bool is_one_node_ = true;
   std::unique_ptr<Gpu> gpu_;
-  bool gpus_are_shared_ = false;
+  bool passes_through_host_ = false;  ///< since NCCL refuses ranks of one host that share a GPU
   std::string reason_;
   std::vector<std::string> notices_;
   Resources resources_;

@@ -39,7 +39,7 @@ void run(const World& world, std::span<const std::string> words) {
     as_json = arguments.has("json");
     is_quick = arguments.has("quick");
   });
-  const Hardware hardware(world, job);
+  const Hardware hardware(world, job, probe_usage().program);
   world.on_root([&] {
     if (output.empty() && hardware.is_one_node()) {
       output = cached_profile(hardware.node(), hardware.resources().device);

@@ -36,7 +36,7 @@ class Trainer {
         progress_(progress),
         notices_(setup.planned.notices),
         device_(make_checked_device(world, program_, std::bind_front(&Hardware::make_device, &hardware), notices_)),
-        transport_(hardware.make_transport(*device_)),
+        transport_(hardware.connect(*device_, setup.planned)),
         arena_(*device_, setup.planned.arena_bytes(program_.mesh.coordinate(world.rank(), kPipelineAxis)),
                hardware.make_store(*device_, setup.planned)),
         training_(program_, world.rank(), arena_, transport_.get()),

@@ -14,7 +14,7 @@ class MpiTransport final : public Transport {
  public:
   [[nodiscard]] std::string description() const override { return "MPI"; }
 
-  int open_group(const std::vector<int>& ranks) override {
+  int open_group(const std::vector<int>& ranks, GroupUse /*use*/) override {
     int rank = 0;
     check_mpi(MPI_Comm_rank(MPI_COMM_WORLD, &rank), "forming a group");
     const auto place = static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin());

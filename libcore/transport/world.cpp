@@ -37,6 +37,8 @@ void check_mpi(int status, const char* doing) {
 }
 
 World::World() {
+  // Streams that share one of a GPU's 8 default queues wait for each other. MPI may start the driver, which reads this.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   if (!has_launcher()) {
     // A lone rank needs neither Open MPI's helper daemon nor its search for network hardware.
     setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);

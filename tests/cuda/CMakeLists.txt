@@ -8,7 +8,7 @@ file(CONFIGURE OUTPUT kernels.cpp CONTENT "${includes}")
 
 add_library(weft-cuda-emulated MODULE blocks.cpp cublas_lt.cpp cudnn_passes.cpp nccl.cpp runtime.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/kernels.cpp ${module}/attentions.cpp ${module}/cuda_device.cpp ${module}/module.cpp
-  ${module}/nccl_transport.cpp ${module}/products.cpp)
+  ${module}/nccl_settings.cpp ${module}/nccl_transport.cpp ${module}/nccl_watchdog.cpp ${module}/products.cpp)
 set(sanitizers -fsanitize=address,alignment,bounds -fno-sanitize-recover=all)
 target_include_directories(weft-cuda-emulated PRIVATE include)
 target_compile_definitions(weft-cuda-emulated PRIVATE WEFT_VERSION="${PROJECT_VERSION}" WEFT_WITH_CUDNN WEFT_WITH_NCCL)
@@ -73,6 +73,8 @@ weft_emulated_case(llama-options 2 1 2 early --parallel.zero=3 --memory.offload=
 weft_emulated_case(llama-options 2 1 1 one-gpu --parallel.zero=2 --memory.recompute=full)
 weft_emulated_case(gpt2-options 2 1 1 early --memory.offload=optimizer --bf16)
 
+weft_program_test(cuda-emulated.cluster cuda -m unittest -v test_cluster.py)
+weft_emulate(cuda-emulated.cluster late)
 weft_program_test(cuda-emulated.programs cuda -m unittest -v test_programs.py)
 weft_emulate(cuda-emulated.programs late)
 if(WEFT_HAS_CUDA)

@@ -2,6 +2,7 @@
 
 #include <cuda_runtime.h>
 
+#include <string>
 #include <string_view>
 
 // What the stand-ins share. CUDA's interface is one of process-wide state, so they keep such state too.
@@ -16,8 +17,22 @@ namespace weft::emulation {
 ///   tf32         fp32 products round their operands as TF32 does
 ///   wrong-cudnn  what stands in for cuDNN scales the scores wrongly
 ///   sockets      NCCL's log says that it took sockets
-///   link-fails   NCCL stalls with an asynchronous error on rank 1 of a group, after a few operations
+///   link-fails   after a few collectives a group stalls, all its ranks log a warning, and its rank 1 has an error
+///   link-stalls  the same without the error
+///   full-queue   with one of those, the launch of that collective blocks until an abort
+///   abort-hangs  NCCL's abort never returns
+///   old-nccl     NCCL is 2.25, which has no order of launches
+///   greedy-nccl  a communicator takes nearly all the card's free memory
+///   slow         each kernel of a step takes some milliseconds
+///   local-card   Linux's files on the card are in the folder `card` of the working directory
+///   trace        the stand-ins say how they are set up and called
 bool has(std::string_view word);
+
+/// Prints a line, if the word is "trace".
+void trace(const std::string& line);
+
+/// Takes the card's free memory for good, but for this much.
+void leave_free(size_t bytes);
 
 /// Queues work, which is called until it returns true.
 void enqueue(cudaStream_t stream, std::function<bool()> work);

@@ -3,6 +3,8 @@
 
 #include <nvtx3/nvToolsExt.h>
 #include <sanitizer/asan_interface.h>
+#include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -43,6 +45,7 @@ struct Card {
   std::list<CUstream_st> streams;
   std::map<const char*, size_t> allocations;
   std::vector<std::string> ranges;
+  size_t usable_bytes = kCardBytes;
 };
 
 Card& card() {
@@ -51,6 +54,27 @@ Card& card() {
 }
 
 bool is_in_step() { return std::ranges::count(card().ranges, "step") > 0; }
+
+size_t free_bytes() {
+  size_t left = card().usable_bytes;
+  for (const auto& [start, bytes] : card().allocations) left -= bytes;
+  return left;
+}
+
+std::string allowed_cpus() {
+  cpu_set_t mask{};
+  if (sched_getaffinity(0, sizeof mask, &mask) != 0) return " unknown";
+  std::string cpus;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) cpus += CPU_ISSET(cpu, &mask) != 0 ? " " + std::to_string(cpu) : "";
+  return cpus;
+}
+
+cudaError_t allocate(void** start, size_t bytes, size_t most) {
+  if (is_in_step()) return cudaErrorNotPermitted;
+  if (bytes > most || posix_memalign(start, 256, bytes) != 0) return cudaErrorMemoryAllocation;
+  std::memset(*start, 0xff, bytes);
+  return cudaSuccess;
+}
 
 bool is_on_card(const void* start, size_t bytes) {
   const auto* first = static_cast<const char*>(start);
@@ -65,10 +89,11 @@ bool advance(CUstream_st& stream) {
   return true;
 }
 
-/// Other streams run only while this one cannot.
-bool drain(CUstream_st& stream) {
+/// Other streams run only while this one cannot. Poisoning is slow, so a wait for another rank stays in here.
+bool drain(CUstream_st& stream, bool waits = false) {
   for (const auto& [start, bytes] : card().allocations) ASAN_UNPOISON_MEMORY_REGION(start, bytes);
-  for (bool moved = true; moved && !stream.work.empty();) {
+  for (bool moved = true; (moved || waits) && !stream.work.empty();) {
+    if (!moved) std::this_thread::yield();
     for (CUstream_st& other : card().streams) {
       while (other.is_urgent && has("early") && advance(other)) continue;
     }
@@ -79,9 +104,7 @@ bool drain(CUstream_st& stream) {
   return stream.work.empty();
 }
 
-void finish(CUstream_st& stream) {
-  while (!drain(stream)) std::this_thread::yield();
-}
+void finish(CUstream_st& stream) { drain(stream, true); }
 
 void finish_all() {
   for (CUstream_st& stream : card().streams) finish(stream);
@@ -93,6 +116,12 @@ bool has(std::string_view word) {
   const char* words = std::getenv("WEFT_EMULATION");
   return words != nullptr && std::string_view(words).find(word) != std::string_view::npos;
 }
+
+void trace(const std::string& line) {
+  if (has("trace")) std::fprintf(stderr, "trace %d: %s\n", getpid(), line.c_str());
+}
+
+void leave_free(size_t bytes) { card().usable_bytes -= free_bytes() - std::min(bytes, free_bytes()); }
 
 void misuse(const char* what) {
   std::fprintf(stderr, "CUDA emulation: %s\n", what);
@@ -107,7 +136,8 @@ void enqueue(cudaStream_t stream, std::function<bool()> work) {
 cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> thread) {
   const unsigned threads = config.blockDim.x * config.blockDim.y;
   if (config.gridDim.x == 0 || threads == 0 || threads > 1024) return cudaErrorInvalidConfiguration;
-  enqueue(config.stream, [config, thread = std::move(thread)] {
+  enqueue(config.stream, [config, thread = std::move(thread), is_slow = has("slow") && is_in_step()] {
+    if (is_slow) std::this_thread::sleep_for(std::chrono::milliseconds(5));
     run_grid(config.gridDim, config.blockDim, thread);
     return true;
   });
@@ -136,6 +166,8 @@ const char* cudaGetErrorString(cudaError_t status) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
+  const char* queues = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+  trace(std::string("CUDA starts with ") + (queues != nullptr ? queues : "8") + " queues");
   *count = has("one-gpu") ? 1 : 8;
   return has("no-gpu") ? cudaErrorNoDevice : cudaSuccess;
 }
@@ -145,18 +177,28 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   return cudaSuccess;
 }
 
+/// An absolute path replaces the folder that it is joined to.
+cudaError_t cudaDeviceGetPCIBusId(char* id, int length, int /*device*/) {
+  std::snprintf(id, length, "%s", has("local-card") ? "/proc/self/cwd/card" : "FFFF:FF:00.0");
+  return cudaSuccess;
+}
+
 cudaError_t cudaSetDevice(int /*device*/) { return cudaSuccess; }
 
+cudaError_t cudaGetDevice(int* device) {
+  *device = 0;
+  return cudaSuccess;
+}
+
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
-  *free = *total = kCardBytes;
+  *free = free_bytes();
+  *total = kCardBytes;
   return cudaSuccess;
 }
 
 cudaError_t cudaHostAlloc(void** start, size_t bytes, unsigned /*flags*/) {
-  if (is_in_step()) return cudaErrorNotPermitted;
-  if (bytes > kCardBytes || posix_memalign(start, 256, bytes) != 0) return cudaErrorMemoryAllocation;
-  std::memset(*start, 0xff, bytes);
-  return cudaSuccess;
+  trace("memory is pinned from CPUs" + allowed_cpus());
+  return allocate(start, bytes, kCardBytes);
 }
 
 cudaError_t cudaFreeHost(void* start) {
@@ -166,7 +208,7 @@ cudaError_t cudaFreeHost(void* start) {
 }
 
 cudaError_t cudaMalloc(void** start, size_t bytes) {
-  const cudaError_t status = cudaHostAlloc(start, bytes, 0);
+  const cudaError_t status = allocate(start, bytes, free_bytes());
   if (status == cudaSuccess) card().allocations[static_cast<char*>(*start)] = bytes;
   return status;
 }

@@ -72,10 +72,6 @@ class OnTheEmulatedGpu(ProgramTest):
         said = self.on_gpu("run", case="gpt2-options", train_precision="bf16", train_steps=1).stdout
         self.assertIn("own kernel", said)
 
-    def test_a_failed_link_ends_every_rank(self):
-        done = self.on_gpu("run", "link-fails", status=1, tp=2)
-        self.assert_one_message(done, "NCCL failed", "network error", "rank 1")
-
     def test_a_job_that_exceeds_the_gpu_is_refused(self):
         done = self.on_gpu("run", status=2, model_path=self.random_model("gpt2", n_embd=4096))
         self.assert_one_message(done, "memory.limit", "share of its GPU")

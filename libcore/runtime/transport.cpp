@@ -1,0 +1,71 @@
+#include "runtime/transport.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.hpp"
+
+namespace weft {
+namespace {
+
+std::vector<Group> links_of(const Program& program) {
+  std::set<std::pair<int, int>> ends;
+  for (int place = 0; place < count_of(program.stages); ++place) {
+    for (const Action& action : program.stages[place].timeline) {
+      if (action.kind == ActionKind::kSend) ends.emplace(place, action.peer);
+    }
+  }
+  std::vector<Group> links;
+  links.reserve(ends.size());
+  for (const auto& [sender, receiver] : ends) links.push_back(link_between(sender, receiver));
+  return links;
+}
+
+}  // namespace
+
+Group link_between(int sender, int receiver) { return {{}, {sender, receiver}, {}, true}; }
+
+bool overlaps_groups(const Program& program) {
+  if (program.stages.size() > 1) return true;
+  // Background collectives share one stream, and have all ended when the update starts.
+  const auto has_collectives = [](const Block& block) {
+    return std::ranges::any_of(block, [](const Instruction& own) { return std::holds_alternative<Collective>(own); });
+  };
+  const Stage& stage = program.stages.front();
+  return has_collectives(stage.chores) && std::ranges::any_of(stage.virtuals, [&](const VirtualStage& own) {
+           return has_collectives(own.forward) || has_collectives(own.backward) || has_collectives(own.weights);
+         });
+}
+
+void Transport::open_groups(const Program& program, int rank) {
+  for (const Group& group : program.groups) {
+    if (is_open(group)) continue;
+    const GroupUse use = group.is_background ? GroupUse::kBackground : GroupUse::kPasses;
+    opened_.emplace_back(group, open_group(group.ranks_with(program.mesh, rank), use));
+  }
+  // Links that share no rank are opened at once, so a pipeline of any length takes a few rounds.
+  for (const std::vector<Group> links = links_of(program);;) {
+    std::vector<Group> round;
+    std::set<int> busy;
+    std::vector<int> own;
+    for (const Group& link : links) {
+      if (is_open(link) || busy.contains(link.stages[0]) || busy.contains(link.stages[1])) continue;
+      round.push_back(link);
+      busy.insert(link.stages.begin(), link.stages.end());
+      if (own.empty()) own = link.ranks_with(program.mesh, rank);
+    }
+    if (round.empty()) return;
+    const int handle = open_group(own, GroupUse::kLink);
+    for (const Group& link : round) opened_.emplace_back(link, handle);
+  }
+}
+
+bool Transport::is_open(const Group& group) const { return std::ranges::count(opened_, group, &Opened::first) > 0; }
+
+int Transport::handle_of(const Group& group) const {
+  const auto entry = std::ranges::find(opened_, group, &Opened::first);
+  if (entry == opened_.end()) fail("a program uses a group of ranks that was not opened");
+  return entry->second;
+}
+
+}  // namespace weft
