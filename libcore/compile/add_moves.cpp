@@ -26,9 +26,12 @@ class Moments {
 
   [[nodiscard]] int64_t start_of(size_t action) const { return starts_[action]; }
   [[nodiscard]] int64_t update() const { return starts_[starts_.size() - 2]; }
+  [[nodiscard]] int action_at(int64_t moment) const {
+    return static_cast<int>(std::ranges::upper_bound(starts_, moment) - starts_.begin()) - 1;
+  }
   [[nodiscard]] Move at(int64_t moment, MoveKind kind, int subject, int slot = 0) const {
-    const auto start = std::prev(std::ranges::upper_bound(starts_, moment));
-    return {static_cast<int>(start - starts_.begin()), static_cast<int>(moment - *start), kind, subject, slot};
+    const int action = action_at(moment);
+    return {action, static_cast<int>(moment - starts_[action]), kind, subject, slot};
   }
 
  private:
@@ -38,6 +41,8 @@ class Moments {
 /// From the moment before an instruction to the one after it, or after a later one.
 struct Span {
   int64_t first = 0, end = 0;
+
+  [[nodiscard]] int64_t part_way(int64_t part, int64_t parts) const { return first + (end - first) * part / parts; }
 };
 
 /// A stay, in moments. A chunk that is whole all the time has one, with no block.
@@ -47,6 +52,7 @@ struct Visit {
   Span used;
   Span free;  ///< within which the block and the chunk are this visit's alone
   Turn turn = {};
+  int64_t not_before = 0;  ///< for its collectives
 };
 
 /// Finds when the passes use one of the chunks' whole buffers.
@@ -136,6 +142,50 @@ class VisitFinder {
   BlockUses all_;
 };
 
+// NCCL starts a GPU's kernels in the order that they were queued, whatever their groups. So a collective that waits for
+// the one before it holds up the passes' own collectives and the pipeline's messages, and these two leave no such
+// backlog.
+
+/// A gather starts when the chunk before it comes into use. A pipeline rank has other passes or a wait before a stage's
+/// first pass, which the next rank waits for, so that stage's gathers are spread over those.
+void pace_gathers(const Stage& stage, const Moments& moments, std::vector<Visit>& reads) {
+  std::map<int, std::vector<Visit*>> by_pass;
+  for (Visit& visit : reads) {
+    if (stage.chunks[visit.chunk].shards > 1) by_pass[moments.action_at(visit.used.first)].push_back(&visit);
+  }
+  Span latest_uses;  // the last two moments at which a chunk came into use
+  for (const auto& [pass, visits] : by_pass) {
+    const Span idle{latest_uses.end, latest_uses.end == 0 ? 0 : moments.start_of(pass)};
+    for (int i = 0; i < count_of(visits); ++i) {
+      Visit& visit = *visits[i];
+      if (visit.used.first > latest_uses.end) latest_uses = {latest_uses.end, visit.used.first};
+      visit.not_before = pass > 0 && visit.block == kNone ? idle.part_way(i, count_of(visits)) : latest_uses.first;
+    }
+  }
+}
+
+/// Reductions that may last until the update are spread over what follows the rank's last send, when no other rank
+/// waits for it. One that shares its time with a gather, of half its bytes, leaves that the first third.
+void pace_reductions(const Stage& stage, const Moments& moments, std::vector<Visit>& writes) {
+  Span after_sends{0, moments.update()};
+  for (size_t action = 0; action < stage.timeline.size(); ++action) {
+    if (stage.timeline[action].kind == ActionKind::kSend) after_sends.first = moments.start_of(action);
+  }
+  const bool shares_with_gathers =
+      stage.weight_blocks > 0 && std::ranges::any_of(stage.virtuals.front().backward, [](const Instruction& own) {
+        return std::holds_alternative<Collective>(own);
+      });
+  std::vector<Visit*> deferred;
+  for (Visit& visit : writes) {
+    if (visit.free.end == moments.update()) {
+      if (visit.used.end < after_sends.first) deferred.push_back(&visit);
+    } else if (shares_with_gathers) {
+      visit.not_before = Span{visit.used.end, visit.free.end}.part_way(1, 3);
+    }
+  }
+  for (int i = 0; i < count_of(deferred); ++i) deferred[i]->not_before = after_sends.part_way(i, count_of(deferred));
+}
+
 class MoveWriter {
  public:
   MoveWriter(const StatePlan& plan, Program& program, Stage& stage)
@@ -143,9 +193,12 @@ class MoveWriter {
 
   /// Moves of one moment keep the order of their visits, so a block's last holder has left before the next one comes.
   void run() {
-    const std::vector<Visit> reads = VisitFinder(stage_, moments_, &Chunk::whole_weights).visits(stage_.weight_blocks);
-    const std::vector<Visit> writes =
-        VisitFinder(stage_, moments_, &Chunk::whole_gradients).visits(stage_.gradient_blocks);
+    std::vector<Visit> reads = VisitFinder(stage_, moments_, &Chunk::whole_weights).visits(stage_.weight_blocks);
+    std::vector<Visit> writes = VisitFinder(stage_, moments_, &Chunk::whole_gradients).visits(stage_.gradient_blocks);
+    if (program_.target.is_gpu()) {
+      pace_gathers(stage_, moments_, reads);
+      pace_reductions(stage_, moments_, writes);
+    }
     for (const Visit& visit : reads) fetch(visit);
     for (const Visit& visit : writes) {
       if (program_.has_backward) flush(visit);
@@ -159,8 +212,9 @@ class MoveWriter {
   void fetch(const Visit& visit) {
     const Chunk& chunk = stage_.chunks[visit.chunk];
     bind(visit.free.first, chunk.whole_weights, visit.block);
-    spread({visit.free.first, visit.used.first}, {Errand::kFetch, visit.chunk, {}},
-           [&] { return fetch_weights(chunk, program_, stage_); });
+    spread(
+        {visit.free.first, visit.used.first}, {Errand::kFetch, visit.chunk, {}},
+        [&] { return fetch_weights(chunk, program_, stage_); }, visit.not_before);
   }
 
   void flush(const Visit& visit) {
@@ -171,7 +225,7 @@ class MoveWriter {
       spread({visit.used.first, visit.used.first}, {Errand::kClear, visit.chunk, {}},
              [&] { return Block{Copy{{}, chunk.whole_gradients}}; });
     }
-    spread({visit.used.end, visit.free.end}, {Errand::kFlush, visit.chunk, visit.turn},
+    spread({std::max(visit.used.end, visit.not_before), visit.free.end}, {Errand::kFlush, visit.chunk, visit.turn},
            [&] { return flush_gradients(chunk, own, visit.turn, program_, stage_); });
   }
 
@@ -182,7 +236,8 @@ class MoveWriter {
   /// Runs an errand's chores one after another, and gives each of those that run beside the passes an equal share of
   /// the span. `make` is called the first time that the errand is met.
   template <class Make>
-  void spread(const Span& span, const std::tuple<Errand, int, Turn>& errand, const Make& make) {
+  void spread(const Span& span, const std::tuple<Errand, int, Turn>& errand, const Make& make,
+              int64_t earliest_collective = 0) {
     const auto [entry, is_new] = chores_of_.try_emplace(errand);
     for (Instruction& chore : is_new ? make() : Block{}) {
       entry->second.push_back(count_of(stage_.chores));
@@ -196,9 +251,10 @@ class MoveWriter {
     int64_t now = span.first;
     int64_t spent = 0;
     for (const int chore : entry->second) {
+      if (std::holds_alternative<Collective>(stage_.chores[chore])) now = std::max(now, earliest_collective);
       stage_.moves.push_back(moments_.at(now, runs_beside(chore) ? MoveKind::kStart : MoveKind::kRun, chore));
       if (!runs_beside(chore)) continue;
-      now = span.first + (span.end - span.first) * ++spent / shares;
+      now = span.part_way(++spent, shares);
       stage_.moves.push_back(moments_.at(now, MoveKind::kFinish, chore));
     }
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <span>
 #include <utility>
 
 #include "base/error.hpp"
@@ -21,7 +22,8 @@ struct Arrival {
   double seconds;
 };
 
-/// One rank's clock and streams.
+/// One rank's clock and streams. On a GPU each link carries one message at a time, and NCCL's kernels start in the
+/// order that they were queued: one that is held up holds up all later ones, whatever their groups.
 class RankClock {
  public:
   RankClock(const Program& program, int place, const CostModel& costs, bool store_is_file)
@@ -49,12 +51,13 @@ class RankClock {
     run_moves(0);
   }
 
-  /// Runs until the update, or a wait for a message whose other end is not posted. Returns whether it moved.
+  /// Runs until the update, or until it needs a message whose other end is not posted. Returns whether it moved.
   bool run_passes() {
     const size_t first = next_;
     for (; action().kind != ActionKind::kUpdate; ++next_) {
       const double start = now_;
       if (action().runs_block()) {
+        if (program_.target.is_gpu() && !posted_.empty()) break;  // until it is known when those start
         run_block(0, count_of(*blocks_[stage_.block_of(action())]));
       } else if (action().kind == ActionKind::kHandOver) {
         spend(times_.compute, costs_.memory_seconds(2 * bytes_of(action())));
@@ -77,15 +80,19 @@ class RankClock {
     if (peer.posted_.empty() || peer.posted_.front().action->peer != place_) return false;
     RankClock& sender = posted_.front().action->kind == ActionKind::kSend ? *this : peer;
     RankClock& receiver = &sender == this ? peer : *this;
-    double start = std::max(posted_.front().ready, peer.posted_.front().ready);
-    // One stream carries all of a GPU's messages, so one that waits for its peer holds up the later ones.
-    if (program_.target.is_gpu()) start = met_at_ = peer.met_at_ = std::max({start, met_at_, peer.met_at_});
     const double seconds = link_to(peer.place_).seconds(CollectiveKind::kPermute, bytes_of(*posted_.front().action));
-    sender.sent_at_ = receiver.received_at_ =
-        std::max({start, sender.sent_at_, receiver.received_at_}) + overlap_ * seconds;
+    double arrival = overlap_ * seconds;
+    if (program_.target.is_gpu()) {
+      double& link_end = sender.link_ends_[receiver.place_];
+      for (RankClock* end : {this, &peer}) end->launch(std::max(end->posted_.front().ready, link_end));
+      link_end = arrival += std::max(launched_at_, peer.launched_at_);
+    } else {
+      arrival += std::max({posted_.front().ready, peer.posted_.front().ready, sender.sent_at_, receiver.received_at_});
+      sender.sent_at_ = receiver.received_at_ = arrival;
+    }
     for (RankClock* end : {this, &peer}) {
       const Action& own = *end->posted_.front().action;
-      end->arrivals_[{own.stage, own.pool, own.microbatch}] = {sender.sent_at_, seconds};
+      end->arrivals_[{own.stage, own.pool, own.microbatch}] = {arrival, seconds};
       end->posted_.pop_front();
     }
     return true;
@@ -128,6 +135,11 @@ class RankClock {
   void spend(double& account, double seconds) {
     account += std::max(0.0, seconds);
     now_ += std::max(0.0, seconds);
+  }
+
+  /// When the next of NCCL's kernels starts, if its stream is ready for it then.
+  double launch(double ready) {
+    return program_.target.is_gpu() ? launched_at_ = std::max(launched_at_, ready) : ready;
   }
 
   [[nodiscard]] double seconds_of(const Compute& compute) const {
@@ -181,10 +193,25 @@ class RankClock {
       if (at == end) return;
       const Move* move = next_move_ < stage_.moves.size() ? &stage_.moves[next_move_] : nullptr;
       const int until = move != nullptr && std::cmp_equal(move->action, next_) ? std::min(move->before, end) : end;
-      spend(times_.compute, before[until].compute - before[at].compute);
-      spend(action().kind == ActionKind::kUpdate ? times_.in_chunks : times_.in_passes,
-            before[until].collectives - before[at].collectives);
+      run_instructions({&before[at], &before[until] + 1});
       at = until;
+    }
+  }
+
+  /// `sums` are those before each of the instructions, and after the last.
+  void run_instructions(std::span<const Sums> sums) {
+    const double collectives = sums.back().collectives - sums.front().collectives;
+    const bool launches = collectives > 0 && program_.target.is_gpu();
+    if (launches) {
+      const auto first = std::ranges::upper_bound(sums, sums.front().collectives, {}, &Sums::collectives);
+      spend(launched_at_ <= chunks_end_ ? times_.in_chunks : times_.bubble,
+            launched_at_ - (now_ + first->compute - sums.front().compute));
+    }
+    spend(times_.compute, sums.back().compute - sums.front().compute);
+    spend(action().kind == ActionKind::kUpdate ? times_.in_chunks : times_.in_passes, collectives);
+    if (launches) {
+      const auto last = std::ranges::lower_bound(sums, sums.back().collectives, {}, &Sums::collectives);
+      launch(now_ - (sums.back().compute - last->compute));
     }
   }
 
@@ -212,7 +239,8 @@ class RankClock {
     const double hidden = is_copy ? (store_is_beside_ ? 1 : 0) : overlap_;
     spend(account, (1 - hidden) * seconds);
     double& stream = is_copy ? copies_end_ : chunks_end_;
-    ticket_ends_[move.slot] = stream = std::max(stream, now_) + hidden * seconds;
+    const double ready = std::max(stream, now_);
+    ticket_ends_[move.slot] = stream = (is_copy ? ready : launch(ready)) + hidden * seconds;
   }
 
   const Program& program_;
@@ -226,7 +254,8 @@ class RankClock {
   std::map<int, Reach> reaches_, links_;   ///< by group, and by peer
 
   double now_ = 0;
-  double chunks_end_ = 0, copies_end_ = 0, met_at_ = 0, sent_at_ = 0, received_at_ = 0;
+  double chunks_end_ = 0, copies_end_ = 0, launched_at_ = 0, sent_at_ = 0, received_at_ = 0;
+  std::map<int, double> link_ends_;  ///< of its last message to each peer
   std::vector<double> ticket_ends_;
   size_t next_ = 0, next_move_ = 0;
   int updated_ = 0, met_in_update_ = kNone;
