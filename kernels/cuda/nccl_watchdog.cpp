@@ -70,6 +70,11 @@ void NcclWatchdog::check(ncclResult_t status, std::string_view doing) {
 
 void NcclWatchdog::end_process(std::string_view message, int status) {
   if (is_ending_.exchange(true)) await_exit();
+  // The polling thread could be stuck in NCCL with the lock, and the output could be a full pipe.
+  std::thread([status] {
+    std::this_thread::sleep_for(2 * kLongestAbort);
+    std::_Exit(status);
+  }).detach();
   print_line(fmt::format("{}: {} (on {})", program_, message, place_));
   print_warnings();
   std::this_thread::sleep_for(kBeforeAbort);

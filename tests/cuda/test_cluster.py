@@ -29,10 +29,10 @@ class AcrossEmulatedGpus(ProgramTest):
     def command(self, out, **settings):
         return self.train_command(out, **{"model_path": self.model, "train_steps": 1, "train_batch": 2, **settings})
 
-    def launch(self, command, words, status=0, variables=None, timeout=120):
+    def launch(self, command, words, status=0, variables=None):
         own = {name: value for name, value in os.environ.items() if not name.startswith(("NCCL_", "CUDA_DEVICE_"))}
         own |= {"WEFT_EMULATION": words, "HOME": str(self.dir), **(variables or {})}
-        return self.run_command(*command, status=status, env=own, timeout=timeout)
+        return self.run_command(*command, status=status, env=own)
 
     def on_gpus(self, words, out="run", status=0, variables=None, **settings):
         return self.launch(self.command(out, **settings), words, status, variables)
@@ -51,6 +51,11 @@ class AcrossEmulatedGpus(ProgramTest):
         self.assertEqual(traced(done, r"an abort of (\d+) communicators ends"), [[str(opened)]])
         self.assert_warnings_of_two_ranks(done)
         self.assertEqual(self.checkpoints("run"), [])
+
+    def test_no_abort_waits_behind_another_groups_stuck_kernel(self):
+        done = self.on_gpus("link-fails trace", status=1, dp=2, tp=2)
+        self.assertNotIn("does not abort", done.stderr)
+        self.assertTrue(traced(done, r"an abort of (\d+) communicators ends"), done.stderr)
 
     def test_a_failure_ends_the_job_though_the_launch_and_the_abort_never_return(self):
         done = self.on_gpus("link-fails full-queue abort-hangs", status=1, tp=2)
@@ -122,6 +127,7 @@ class AcrossEmulatedGpus(ProgramTest):
     def test_ranks_on_one_card_use_nccl_if_each_has_its_own_host_id(self):
         for out, host_id, transport in (("own", "$OMPI_COMM_WORLD_RANK", "over NCCL"), ("same", "", "host memory")):
             train = self.command(out, dp=2)[len(mpirun(2)):]
-            done = self.launch([*mpirun(2), "sh", "-c", f'NCCL_HOSTID=host{host_id} exec "$@"', "sh", *train], "one-gpu")
+            script = f'NCCL_HOSTID=host{host_id} exec "$@"'
+            done = self.launch([*mpirun(2), "sh", "-c", script, "sh", *train], "one-gpu")
             self.assertIn(transport, done.stdout)
         self.assert_curves_close("own", self.curve("same"))
