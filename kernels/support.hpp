@@ -26,6 +26,16 @@ void with_storage(const Tensor& tensor, const Body& body) {
   body(float{});
 }
 
+/// The width of the rows that an elementwise op goes by: that of its strided operands or, with none, all its elements.
+inline int64_t elementwise_width(const KernelCall& call) {
+  for (const std::vector<Tensor>* tensors : {&call.inputs, &call.outputs}) {
+    for (const Tensor& tensor : *tensors) {
+      if (tensor.pitch.is_strided()) return tensor.pitch.width;
+    }
+  }
+  return call.inputs[0].type.elements();
+}
+
 /// One step of AdamW is: weight * kept - rate * first / (sqrt(second) * unbias + eps), after each moment has become
 /// itself * beta + its new term * rest.
 struct AdamFactors {

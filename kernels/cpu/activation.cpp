@@ -58,10 +58,10 @@ HWY_INLINE Activated activate(Vec x) {
 
 template <class T, ActivationKind Kind>
 void forward(const KernelCall& call) {
-  parallel_runs(call.inputs[0].type.elements(), [&](int64_t first, int64_t count) HWY_ATTR {
-    const T* x = call.inputs[0].data<T>() + first;
-    const T* up = call.inputs.size() > 1 ? call.inputs[1].data<T>() + first : nullptr;
-    T* out = call.outputs[0].data<T>() + first;
+  parallel_elements<T>(call, [&](const auto& at, int64_t count) HWY_ATTR {
+    const T* x = at(call.inputs[0]);
+    const T* up = call.inputs.size() > 1 ? at(call.inputs[1]) : nullptr;
+    T* out = at(call.outputs[0]);
     for_each_span(count, [&](auto span) HWY_ATTR {
       const Vec value = activate<Kind>(span.get(x)).value;
       span.put(up != nullptr ? value * span.get(up) : value, out);
@@ -72,12 +72,12 @@ void forward(const KernelCall& call) {
 template <class T, ActivationKind Kind>
 void backward(const KernelCall& call) {
   const bool gated = call.outputs.size() > 1;
-  parallel_runs(call.inputs[0].type.elements(), [&](int64_t first, int64_t count) HWY_ATTR {
-    const T* x = call.inputs[0].data<T>() + first;
-    const T* up = call.inputs[1].data<T>() + first;
-    const T* incoming = call.inputs.back().data<T>() + first;
-    T* x_gradient = call.outputs[0].data<T>() + first;
-    T* up_gradient = call.outputs.back().data<T>() + first;
+  parallel_elements<T>(call, [&](const auto& start, int64_t count) HWY_ATTR {
+    const T* x = start(call.inputs[0]);
+    const T* up = start(call.inputs[1]);
+    const T* incoming = start(call.inputs.back());
+    T* x_gradient = start(call.outputs[0]);
+    T* up_gradient = start(call.outputs.back());
     for_each_span(count, [&](auto span) HWY_ATTR {
       const Activated at = activate<Kind>(span.get(x));
       const Vec gradient = span.get(incoming);

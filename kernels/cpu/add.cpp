@@ -37,7 +37,7 @@ void bias_grad_kernel(const KernelCall& call) {
       float* sum = partial + part * width;
       std::fill_n(sum, width, 0.0F);
       for (int64_t row = begin; row < end; ++row) {
-        const T* x = call.inputs[0].data<T>() + row * width;
+        const T* x = call.inputs[0].data<T>() + row * call.inputs[0].stride(width);
         for_each_span(width, [&](auto span) HWY_ATTR { span.put(span.get(sum) + span.get(x), sum); });
       }
     });

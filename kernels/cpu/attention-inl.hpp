@@ -56,6 +56,15 @@ HWY_INLINE void multiply_block(Strided a, const float* b, int64_t b_stride, int6
   }
 }
 
+/// One head's channels of consecutive tokens.
+template <class T>
+struct TokenRows {
+  T* data;
+  int64_t stride;
+
+  T* operator[](int64_t token) const { return data + token * stride; }
+};
+
 /// Where one query head of one row, and its key head, lie in the op's tensors.
 struct Head {
   /// `index` runs over [batch, kv_heads, group].
@@ -64,18 +73,30 @@ struct Head {
         length(queries.size(1)),
         width(queries.size(4)),
         padded(round_up(width, kAttentionWidthMultiple)),
-        key_stride(queries.size(2) * width),
-        query_stride(key_stride * queries.size(3)),
-        batch(index / (query_stride / width)),
+        heads(queries.size(2) * queries.size(3)),
+        batch(index / heads),
         kv_head(index / queries.size(3) % queries.size(2)),
-        member(index % queries.size(3)),
-        first_key(batch * length * key_stride + kv_head * width),
-        first_query(batch * length * query_stride + index % (query_stride / width) * width) {}
+        member(index % queries.size(3)) {}
 
-  [[nodiscard]] int64_t query_at(int64_t position) const { return first_query + position * query_stride; }
+  /// Its rows, from token `first` on, in a tensor that is shaped as the queries are.
+  template <class T>
+  [[nodiscard]] TokenRows<T> queries_in(const Tensor& tensor, int64_t first) const {
+    return rows_in<T>(tensor, index % heads, first);
+  }
+  template <class T>
+  [[nodiscard]] TokenRows<T> keys_in(const Tensor& tensor) const {
+    return rows_in<T>(tensor, kv_head, 0);
+  }
   [[nodiscard]] int64_t statistics_at(int64_t position) const { return index * length + position; }
 
-  int64_t index, length, width, padded, key_stride, query_stride, batch, kv_head, member, first_key, first_query;
+  int64_t index, length, width, padded, heads, batch, kv_head, member;
+
+ private:
+  template <class T>
+  [[nodiscard]] TokenRows<T> rows_in(const Tensor& tensor, int64_t head, int64_t first) const {
+    const int64_t stride = tensor.stride(token_width(tensor.type));
+    return {tensor.data<T>() + (batch * length + first) * stride + head * width, stride};
+  }
 };
 
 /// One thread's part of the workspace. Rows are Head::padded wide, and "by column" arrays are [channel][query].
@@ -106,12 +127,12 @@ void for_each_head(const KernelCall& call, int64_t count, const Body& body) {
 
 /// Copies `count` rows, and fills the rest of their last tile and of each row with zeros.
 template <class T>
-void pack_rows(const T* from, int64_t stride, int64_t count, const Head& head, float scale, float* out) {
+void pack_rows(TokenRows<T> from, int64_t count, const Head& head, float scale, float* out) {
   constexpr int64_t kAhead = 16;  // rows lie too far apart for the CPU to foresee them
   for (int64_t row = 0; row < count; ++row, out += head.padded) {
     for (int64_t at = 0; at < head.width && row + kAhead < count; at += 64 / sizeof(T))
-      __builtin_prefetch(from + (row + kAhead) * stride + at);
-    for_each_span(head.width, [&](auto span) HWY_ATTR { span.put(span.get(from + row * stride) * splat(scale), out); });
+      __builtin_prefetch(from[row + kAhead] + at);
+    for_each_span(head.width, [&](auto span) HWY_ATTR { span.put(span.get(from[row]) * splat(scale), out); });
     std::fill(out + head.width, out + head.padded, 0.0F);
   }
   std::fill_n(out, (round_up(count, kTile) - count) * head.padded, 0.0F);
@@ -124,19 +145,20 @@ HWY_INLINE void pack_columns(const float* rows, const Head& head, float* out) {
 
 /// Writes `count` queries' columns of the result, each times scale_of(query). It uses the room of the packed queries.
 template <class T, class Scale>
-void unpack_columns(const Scratch& scratch, const Head& head, int64_t count, const Scale& scale_of, T* out) {
+void unpack_columns(const Scratch& scratch, const Head& head, int64_t count, const Scale& scale_of, TokenRows<T> out) {
   transpose(scratch.result, kTile, head.width, kTile, scratch.queries, head.padded);
-  for (int64_t query = 0; query < count; ++query, out += head.query_stride) {
+  for (int64_t query = 0; query < count; ++query) {
     const Vec scale = splat(scale_of(query));
-    for_each_span(head.width,
-                  [&](auto span) HWY_ATTR { span.put(span.get(scratch.queries + query * head.padded) * scale, out); });
+    for_each_span(head.width, [&](auto span) HWY_ATTR {
+      span.put(span.get(scratch.queries + query * head.padded) * scale, out[query]);
+    });
   }
 }
 
 template <class T>
 void pack_keys_and_values(const KernelCall& call, const Head& head, const Scratch& scratch) {
-  pack_rows(call.inputs[1].data<T>() + head.first_key, head.key_stride, head.length, head, 1, scratch.keys);
-  pack_rows(call.inputs[2].data<T>() + head.first_key, head.key_stride, head.length, head, 1, scratch.values);
+  pack_rows(head.keys_in<T>(call.inputs[1]), head.length, head, 1, scratch.keys);
+  pack_rows(head.keys_in<T>(call.inputs[2]), head.length, head, 1, scratch.values);
 }
 
 /// Steps through one head's tiles of queries, and knows which keys each query sees.

@@ -40,8 +40,8 @@ void update_softmax(const QueryTile& tile, int64_t first_key, const Scratch& scr
 template <class T>
 void attend_tile(const KernelCall& call, const Head& head, const QueryTile& tile, const Scratch& scratch) {
   const int64_t width = head.width;
-  pack_rows(call.inputs[0].data<T>() + head.query_at(tile.first), head.query_stride, tile.count, head,
-            call.op_as<AttentionOp>().options.scale, scratch.queries);
+  pack_rows(head.queries_in<T>(call.inputs[0], tile.first), tile.count, head, call.op_as<AttentionOp>().options.scale,
+            scratch.queries);
   pack_columns(scratch.queries, head, scratch.queries_by_column);
   std::fill_n(scratch.result, head.padded * kTile, 0.0F);
   std::array<float, kTile> peaks{};
@@ -55,7 +55,7 @@ void attend_tile(const KernelCall& call, const Head& head, const QueryTile& tile
     tile.gather(key, scratch.values + key * head.padded, head, scratch.scores, scratch.result);
   }
   float* log_sums = call.outputs[1].data<float>() + head.statistics_at(tile.first);
-  T* out = call.outputs[0].data<T>() + head.query_at(tile.first);
+  const TokenRows<T> out = head.queries_in<T>(call.outputs[0], tile.first);
   for (int64_t query = 0; query < tile.count; ++query) {
     const float sum = sums.at(query);
     log_sums[query] = sum == 0 ? 0 : peaks.at(query) + std::log(sum);

@@ -29,12 +29,10 @@ void differentiate_softmax(const QueryTile& tile, int64_t first_key, const Scrat
 template <class T>
 void differentiate_tile(const KernelCall& call, const Head& head, const QueryTile& tile, const Scratch& scratch) {
   const float scale = call.op_as<AttentionOp>().options.scale;
-  const int64_t at = head.query_at(tile.first);
-  const T* queries = call.inputs[0].data<T>() + at;
-  const T* outputs = call.inputs[5].data<T>() + at;
-  const T* incoming = call.inputs[7].data<T>() + at;
-  pack_rows(queries, head.query_stride, tile.count, head, scale, scratch.queries);
-  pack_rows(incoming, head.query_stride, tile.count, head, 1, scratch.incoming);
+  const TokenRows<T> outputs = head.queries_in<T>(call.inputs[5], tile.first);
+  const TokenRows<T> incoming = head.queries_in<T>(call.inputs[7], tile.first);
+  pack_rows(head.queries_in<T>(call.inputs[0], tile.first), tile.count, head, scale, scratch.queries);
+  pack_rows(incoming, tile.count, head, 1, scratch.incoming);
   pack_columns(scratch.queries, head, scratch.queries_by_column);
   pack_columns(scratch.incoming, head, scratch.incoming_by_column);
   std::fill_n(scratch.result, head.padded * kTile, 0.0F);
@@ -43,10 +41,9 @@ void differentiate_tile(const KernelCall& call, const Head& head, const QueryTil
   std::array<float, kTile> alongs{};  // each query's output times its gradient
   std::copy_n(call.inputs[6].data<float>() + head.statistics_at(tile.first), tile.count, log_sums.begin());
   for (int64_t query = 0; query < tile.count; ++query) {
-    const int64_t row = query * head.query_stride;
     Vec sum = splat(0);
     for_each_span(head.width, [&](auto span) HWY_ATTR {
-      sum = hn::MulAdd(span.get(outputs + row), span.get(incoming + row), sum);
+      sum = hn::MulAdd(span.get(outputs[query]), span.get(incoming[query]), sum);
     });
     alongs.at(query) = sum_of(sum);
   }
@@ -61,15 +58,15 @@ void differentiate_tile(const KernelCall& call, const Head& head, const QueryTil
     tile.scatter(key, scratch.scores, scratch.incoming, head, scratch.value_gradients + row);
     tile.scatter(key, scratch.score_gradients, scratch.queries, head, scratch.key_gradients + row);
   }
-  unpack_columns(scratch, head, tile.count, [&](int64_t /*query*/) { return scale; }, call.outputs[0].data<T>() + at);
+  unpack_columns(
+      scratch, head, tile.count, [&](int64_t /*query*/) { return scale; },
+      head.queries_in<T>(call.outputs[0], tile.first));
 }
 
 template <class T>
-void unpack_rows(const float* packed, const Head& head, T* out) {
+void unpack_rows(const float* packed, const Head& head, TokenRows<T> out) {
   for (int64_t row = 0; row < head.length; ++row) {
-    for_each_span(head.width, [&](auto span) HWY_ATTR {
-      span.put(span.get(packed + row * head.padded), out + row * head.key_stride);
-    });
+    for_each_span(head.width, [&](auto span) HWY_ATTR { span.put(span.get(packed + row * head.padded), out[row]); });
   }
 }
 
@@ -90,8 +87,8 @@ void attention_grad_kernel(const KernelCall& call) {
                       for (QueryTile tile(call, head); tile.count > 0; tile.advance())
                         differentiate_tile<T>(call, head, tile, scratch);
                     }
-                    unpack_rows(scratch.key_gradients, shared, call.outputs[1].data<T>() + shared.first_key);
-                    unpack_rows(scratch.value_gradients, shared, call.outputs[2].data<T>() + shared.first_key);
+                    unpack_rows(scratch.key_gradients, shared, shared.keys_in<T>(call.outputs[1]));
+                    unpack_rows(scratch.value_gradients, shared, shared.keys_in<T>(call.outputs[2]));
                   });
   });
 }

@@ -5,45 +5,55 @@
 #include <unordered_map>
 
 #include "base/error.hpp"
+#include "kernels/products.hpp"
 
 namespace weft::cpu {
 namespace {
 
-dnnl::memory::desc matrix(int64_t rows, int64_t columns, DType dtype, bool transposed = false) {
+dnnl::memory::desc matrix(int64_t rows, int64_t columns, DType dtype, int64_t stride, bool transposed = false) {
   using Memory = dnnl::memory;
   return {{rows, columns},
           dtype == DType::kF32 ? Memory::data_type::f32 : Memory::data_type::bf16,
-          transposed ? Memory::format_tag::ba : Memory::format_tag::ab};
+          transposed ? Memory::dims{1, stride} : Memory::dims{stride, 1}};
 }
 
 class Bf16Product {
  public:
-  Bf16Product(const KernelCall& call, const MatrixForm& form) : engine_(dnnl::engine::kind::cpu, 0), stream_(engine_) {
-    const auto lhs = operand(DNNL_ARG_SRC, matrix(form.m, form.k, DType::kBF16, form.lhs_transposed));
-    const auto rhs = operand(DNNL_ARG_WEIGHTS, matrix(form.k, form.n, DType::kBF16, form.rhs_transposed));
-    const auto out = operand(DNNL_ARG_DST, matrix(form.m, form.n, call.outputs[0].type.dtype));
+  Bf16Product(const KernelCall& call, const MatrixForm& form)
+      : engine_(dnnl::engine::kind::cpu, 0), stream_(engine_), form_(form), strides_(strides_of(call, form)) {
+    const auto lhs = operand(DNNL_ARG_SRC, matrix(form.m, form.k, DType::kBF16, strides_.lhs, form.lhs_transposed));
+    const auto rhs = operand(DNNL_ARG_WEIGHTS, matrix(form.k, form.n, DType::kBF16, strides_.rhs, form.rhs_transposed));
+    const auto out = operand(DNNL_ARG_DST, matrix(form.m, form.n, call.outputs[0].type.dtype, strides_.out));
     const auto bias =
-        call.inputs.size() > 2 ? operand(DNNL_ARG_BIAS, matrix(1, form.n, DType::kBF16)) : dnnl::memory::desc();
-    dnnl::post_ops after;
-    if (call.addends[0].address.raw != nullptr) after.append_sum();
-    dnnl::primitive_attr attributes;
-    attributes.set_post_ops(after);
+        call.inputs.size() > 2 ? operand(DNNL_ARG_BIAS, matrix(1, form.n, DType::kBF16, form.n)) : dnnl::memory::desc();
+    const auto product = [&](bool adds) {
+      dnnl::post_ops after;
+      if (adds) after.append_sum();
+      dnnl::primitive_attr attributes;
+      attributes.set_post_ops(after);
 #if DNNL_VERSION_MAJOR < 3
-    product_ = dnnl::matmul(dnnl::matmul::primitive_desc(dnnl::matmul::desc(lhs, rhs, bias, out), attributes, engine_));
+      return dnnl::matmul(dnnl::matmul::primitive_desc(dnnl::matmul::desc(lhs, rhs, bias, out), attributes, engine_));
 #else
-    product_ = dnnl::matmul(dnnl::matmul::primitive_desc(engine_, lhs, rhs, bias, out, attributes));
+      return dnnl::matmul(dnnl::matmul::primitive_desc(engine_, lhs, rhs, bias, out, attributes));
 #endif
+    };
+    writing_ = product(false);
+    if (call.addends[0].address.raw != nullptr) adding_ = product(true);
   }
 
   void operator()(const KernelCall& call) {
     const Tensor& out = call.outputs[0];
     const DeviceAddress addend = call.addends[0].address;
-    if (addend.raw != nullptr && addend != out.address) std::memcpy(out.address.raw, addend.raw, out.type.bytes());
+    const int64_t bytes = size_of(out.type.dtype);
+    for (int64_t row = 0; addend.raw != nullptr && addend != out.address && row < form_.m; ++row) {
+      const int64_t start = row * strides_.out * bytes;
+      std::memcpy((out.address + start).raw, (addend + start).raw, form_.n * bytes);
+    }
     operands_.at(DNNL_ARG_SRC).set_data_handle(call.inputs[0].address.raw);
     operands_.at(DNNL_ARG_WEIGHTS).set_data_handle(call.inputs[1].address.raw);
     operands_.at(DNNL_ARG_DST).set_data_handle(out.address.raw);
     if (call.inputs.size() > 2) operands_.at(DNNL_ARG_BIAS).set_data_handle(call.inputs[2].address.raw);
-    product_.execute(stream_, operands_);
+    (addend.raw != nullptr ? adding_ : writing_).execute(stream_, operands_);
     stream_.wait();
   }
 
@@ -55,7 +65,9 @@ class Bf16Product {
 
   dnnl::engine engine_;
   dnnl::stream stream_;
-  dnnl::matmul product_;
+  MatrixForm form_;
+  MatrixStrides strides_;
+  dnnl::matmul writing_, adding_;
   std::unordered_map<int, dnnl::memory> operands_;
 };
 

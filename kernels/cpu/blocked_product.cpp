@@ -10,6 +10,7 @@
 
 #include "graph/ops/product_blocks.hpp"
 #include "kernels/cpu/simd-inl.hpp"
+#include "kernels/products.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
@@ -103,18 +104,19 @@ struct Cell {
 };
 
 void multiply_cell(const KernelCall& call, const MatrixForm& form, bool accumulate, const Cell& cell) {
+  const MatrixStrides strides = strides_of(call, form);
   for_each_run(cell.rows, ProductBlocks::kRows, kTileRows, [&](Range rows) {
     for_each_run({0, form.k}, ProductBlocks::kDepth, 1, [&](Range depth) {
-      const float* lhs = call.inputs[0].data<float>() + depth.first * form.m;
-      const float* rhs = call.inputs[1].data<float>() + depth.first * form.n;
-      pack_panels<kTileRows>(lhs + rows.first, form.m, depth.count, rows.count, cell.packed_lhs);
+      const float* lhs = call.inputs[0].data<float>() + depth.first * strides.lhs;
+      const float* rhs = call.inputs[1].data<float>() + depth.first * strides.rhs;
+      pack_panels<kTileRows>(lhs + rows.first, strides.lhs, depth.count, rows.count, cell.packed_lhs);
       for_each_run(cell.columns, ProductBlocks::kColumns, kTileColumns, [&](Range columns) {
-        pack_panels<kTileColumns>(rhs + columns.first, form.n, depth.count, columns.count, cell.packed_rhs);
-        float* out = call.outputs[0].data<float>() + rows.first * form.n + columns.first;
+        pack_panels<kTileColumns>(rhs + columns.first, strides.rhs, depth.count, columns.count, cell.packed_rhs);
+        float* out = call.outputs[0].data<float>() + rows.first * strides.out + columns.first;
         for (int64_t row = 0; row < rows.count; row += kTileRows) {
           kStripByRows.at(std::min(kTileRows, rows.count - row) -
                           1)({cell.packed_lhs + row * depth.count, cell.packed_rhs, depth.count, columns.count,
-                              accumulate || depth.first > 0, out + row * form.n, form.n});
+                              accumulate || depth.first > 0, out + row * strides.out, strides.out});
         }
       });
     });

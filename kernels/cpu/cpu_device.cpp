@@ -49,6 +49,8 @@ constexpr std::array kKernels{
     Entry{"logit_stats", without_set_up<cpu::logit_stats>},
     Entry{"norm", without_set_up<cpu::norm>},
     Entry{"norm_grad", without_set_up<cpu::norm_grad>},
+    Entry{"normed_rope", without_set_up<cpu::normed_rope>},
+    Entry{"normed_rope_grad", without_set_up<cpu::normed_rope_grad>},
     Entry{"product", cpu::prepare_product},
     Entry{"rearrange", without_set_up<cpu::rearrange>},
     Entry{"rope", without_set_up<cpu::rope>},

@@ -24,6 +24,8 @@ void logit_loss(const KernelCall& call);
 void logit_stats(const KernelCall& call);
 void norm(const KernelCall& call);
 void norm_grad(const KernelCall& call);
+void normed_rope(const KernelCall& call);
+void normed_rope_grad(const KernelCall& call);
 Kernel prepare_product(const KernelCall& call);
 void rearrange(const KernelCall& call);
 void rope(const KernelCall& call);

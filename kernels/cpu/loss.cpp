@@ -72,7 +72,7 @@ double finish_token(const KernelCall& call, int64_t token) {
   const int64_t classes = target == kNoTarget ? 0 : real_classes(logits, op.vocabulary);
   const int64_t own = target - logits.origin[1];
   const bool is_own = own >= 0 && own < classes;
-  const double total = over_shards(call.inputs[2], token);
+  const double total = call.inputs.size() > 2 ? over_shards(call.inputs[2], token) : log_sum_exp(row, classes);
   const double loss = is_own ? total - widen(row[own]) : 0;
   if (!op.with_gradient) return loss;
 

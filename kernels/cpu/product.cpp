@@ -6,6 +6,7 @@
 #include "kernels/cpu/blocked_product.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/threads.hpp"
+#include "kernels/products.hpp"
 
 namespace weft::cpu {
 namespace {
@@ -17,11 +18,12 @@ struct Window {
   [[nodiscard]] int64_t at(int64_t own_row) const { return (row + own_row) * stride + column; }
 };
 
-/// out (+)= lhs * rhs, on whole fp32 matrices.
-void multiply(const MatrixForm& form, const float* lhs, const float* rhs, bool accumulate, float* out) {
-  const dnnl_status_t status = dnnl_sgemm(form.lhs_transposed ? 'T' : 'N', form.rhs_transposed ? 'T' : 'N', form.m,
-                                          form.n, form.k, 1, lhs, form.lhs_transposed ? form.m : form.k, rhs,
-                                          form.rhs_transposed ? form.k : form.n, accumulate ? 1 : 0, out, form.n);
+/// out (+)= lhs * rhs, in fp32.
+void multiply(const MatrixForm& form, const MatrixStrides& strides, const float* lhs, const float* rhs, bool accumulate,
+              float* out) {
+  const dnnl_status_t status =
+      dnnl_sgemm(form.lhs_transposed ? 'T' : 'N', form.rhs_transposed ? 'T' : 'N', form.m, form.n, form.k, 1, lhs,
+                 strides.lhs, rhs, strides.rhs, accumulate ? 1 : 0, out, strides.out);
   if (status != dnnl_success) {
     fail("oneDNN failed on a {} x {} x {} product, with status {}", form.m, form.n, form.k, static_cast<int>(status));
   }
@@ -29,12 +31,12 @@ void multiply(const MatrixForm& form, const float* lhs, const float* rhs, bool a
 
 /// Puts the addend and the bias of a window of the output into `sums`. Returns false if the call has neither.
 template <class In, class Out>
-bool start_sums(const KernelCall& call, const Window& window, float* sums) {
+bool start_sums(const KernelCall& call, const Window& window, float* sums, int64_t sums_stride) {
   const Out* addend = call.addends[0].data<Out>();
   const In* bias = call.inputs.size() > 2 ? call.inputs[2].data<In>() + window.column : nullptr;
   if (bias == nullptr && (addend == nullptr || static_cast<const void*>(addend) == sums)) return addend != nullptr;
   parallel_rows(window.rows, window.columns, [&](int64_t row) {
-    float* out = sums + row * window.columns;
+    float* out = sums + row * sums_stride;
     const Out* added = addend != nullptr ? addend + window.at(row) : nullptr;
 #pragma omp simd
     for (int64_t i = 0; i < window.columns; ++i) {
@@ -52,9 +54,9 @@ void widen_window(const BFloat16* matrix, const Window& window, float* out) {
   });
 }
 
-/// Where a window of an operand of `rows` rows lies in memory, which may hold the operand transposed.
-Window stored(Window window, bool transposed, int64_t rows) {
-  return transposed ? Window{window.column, window.columns, window.row, window.rows, rows} : window;
+/// Where a window of an operand lies in memory, which may hold the operand transposed.
+Window stored(Window window, bool transposed) {
+  return transposed ? Window{window.column, window.columns, window.row, window.rows, window.stride} : window;
 }
 
 /// Multiplies bf16 operands one widened tile at a time, and rounds each sum once.
@@ -64,20 +66,21 @@ void multiply_widened(const KernelCall& call, const MatrixForm& form) {
   const int64_t lhs_floats = std::min(form.m, kSide) * std::min(form.k, kSide);
   const int64_t rhs_floats = std::min(form.k, kSide) * std::min(form.n, kSide);
   auto* lhs = workspace_of<float>(call, lhs_floats + rhs_floats + std::min(form.m, kSide) * std::min(form.n, kSide));
+  const MatrixStrides strides = strides_of(call, form);
   float* rhs = lhs + lhs_floats;
   float* sums = rhs + rhs_floats;
   for (int64_t m = 0; m < form.m; m += kSide) {
     for (int64_t n = 0; n < form.n; n += kSide) {
-      const Window out{m, std::min(kSide, form.m - m), n, std::min(kSide, form.n - n), form.n};
-      const bool started = start_sums<BFloat16, Out>(call, out, sums);
+      const Window out{m, std::min(kSide, form.m - m), n, std::min(kSide, form.n - n), strides.out};
+      const bool started = start_sums<BFloat16, Out>(call, out, sums, out.columns);
       for (int64_t k = 0; k < form.k; k += kSide) {
         const int64_t depth = std::min(kSide, form.k - k);
-        widen_window(call.inputs[0].data<BFloat16>(),
-                     stored({m, out.rows, k, depth, form.k}, form.lhs_transposed, form.m), lhs);
+        widen_window(call.inputs[0].data<BFloat16>(), stored({m, out.rows, k, depth, strides.lhs}, form.lhs_transposed),
+                     lhs);
         widen_window(call.inputs[1].data<BFloat16>(),
-                     stored({k, depth, n, out.columns, form.n}, form.rhs_transposed, form.k), rhs);
-        multiply({out.rows, out.columns, depth, form.lhs_transposed, form.rhs_transposed}, lhs, rhs, started || k > 0,
-                 sums);
+                     stored({k, depth, n, out.columns, strides.rhs}, form.rhs_transposed), rhs);
+        const MatrixForm tile{out.rows, out.columns, depth, form.lhs_transposed, form.rhs_transposed};
+        multiply(tile, {tile.row_width(0), tile.row_width(1), tile.n}, lhs, rhs, started || k > 0, sums);
       }
       parallel_rows(out.rows, out.columns, [&](int64_t row) {
         Out* to = call.outputs[0].data<Out>() + out.at(row);
@@ -90,7 +93,12 @@ void multiply_widened(const KernelCall& call, const MatrixForm& form) {
 }  // namespace
 
 Kernel prepare_product(const KernelCall& call) {
-  const MatrixForm form = call.op_as<Product>().matrix_form(call.inputs[0].type.shape, call.inputs[1].type.shape);
+  if (const Epilogue epilogue = call.op_as<Product>().epilogue(); epilogue != Epilogue::kNone) {
+    return one_after_the_other(
+        prepare_product(split_epilogue(call)[0]),
+        epilogue == Epilogue::kGelu ? activation : (epilogue == Epilogue::kGeluGradient ? activation_grad : bias_grad));
+  }
+  const MatrixForm form = form_of(call);
   if (call.inputs[0].type.dtype == DType::kBF16) {
     if (has_bf16_products()) return prepare_bf16_product(call, form);
     return [form](const KernelCall& launch) {
@@ -99,9 +107,10 @@ Kernel prepare_product(const KernelCall& call) {
   }
   return [form, is_blocked = prefers_blocked_product(form)](const KernelCall& launch) {
     auto* out = launch.outputs[0].data<float>();
-    const bool started = start_sums<float, float>(launch, {0, form.m, 0, form.n, form.n}, out);
+    const MatrixStrides strides = strides_of(launch, form);
+    const bool started = start_sums<float, float>(launch, {0, form.m, 0, form.n, strides.out}, out, strides.out);
     if (is_blocked) return blocked_product(launch, form, started);
-    multiply(form, launch.inputs[0].data<float>(), launch.inputs[1].data<float>(), started, out);
+    multiply(form, strides, launch.inputs[0].data<float>(), launch.inputs[1].data<float>(), started, out);
   };
 }
 

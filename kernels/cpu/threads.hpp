@@ -43,4 +43,17 @@ void parallel_runs(int64_t elements, const Body& body) {
                 [&](int64_t run) { body(run * kRun, std::min(kRun, elements - run * kRun)); });
 }
 
+/// Calls body(at, count) for runs that cover an elementwise op's operands, in parallel. at(tensor) is the run's start.
+template <class T, class Body>
+void parallel_elements(const KernelCall& call, const Body& body) {
+  constexpr int64_t kRun = 2048;
+  const int64_t width = elementwise_width(call);
+  const int64_t runs = ceil_div(width, kRun);
+  parallel_rows(call.inputs[0].type.elements() / width * runs, std::min(width, kRun), [&](int64_t run) {
+    const int64_t column = run % runs * kRun;
+    body([&](const Tensor& tensor) { return tensor.data<T>() + run / runs * tensor.stride(width) + column; },
+         std::min(kRun, width - column));
+  });
+}
+
 }  // namespace weft::cpu

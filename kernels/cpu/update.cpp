@@ -45,10 +45,7 @@ void adamw_kernel(const KernelCall& call) {
   const StepScalars& step = call.scalars;
   const int64_t elements = call.inputs[0].type.elements();
   const double norm = std::sqrt(*call.inputs[4].data<double>());
-  if (!std::isfinite(norm)) {
-    std::fill_n(call.outputs[1].data<float>(), elements, 0.0F);
-    return;
-  }
+  if (!std::isfinite(norm)) return;
   const AdamFactors factors = adam_factors(step, op.decays);
   const Vec clipped = splat(static_cast<float>(step.clip > 0 ? std::min(1.0, step.clip / (norm + 1e-6)) : 1));
   const Vec kept = splat(factors.kept);
@@ -61,10 +58,10 @@ void adamw_kernel(const KernelCall& call) {
   const Vec eps = splat(factors.eps);
   parallel_runs(elements, [&](int64_t first, int64_t count) HWY_ATTR {
     float* weights = call.outputs[0].data<float>() + first;
-    float* gradients = call.outputs[1].data<float>() + first;
-    float* firsts = call.outputs[2].data<float>() + first;
-    float* seconds = call.outputs[3].data<float>() + first;
-    BFloat16* rounded = op.rounds ? call.outputs[4].data<BFloat16>() + first : nullptr;
+    float* firsts = call.outputs[1].data<float>() + first;
+    float* seconds = call.outputs[2].data<float>() + first;
+    const float* gradients = call.inputs[3].data<float>() + first;
+    BFloat16* rounded = op.rounds ? call.outputs[3].data<BFloat16>() + first : nullptr;
     for_each_span(count, [&](auto span) HWY_ATTR {
       const Vec gradient = span.get(gradients) * clipped;
       const Vec mean = without_denormals(hn::MulAdd(span.get(firsts), beta1, gradient * rest1));
@@ -73,7 +70,6 @@ void adamw_kernel(const KernelCall& call) {
       span.put(mean, firsts);
       span.put(without_denormals(square), seconds);
       span.put(weight, weights);
-      span.put(splat(0), gradients);
       if (rounded != nullptr) span.put(weight, rounded);
     });
   });

@@ -35,70 +35,85 @@ __device__ Activated activate(float x) {
   }
 }
 
+/// Several blocks share a row. Contiguous operands are one long row.
+template <class T>
+struct ActivationOperands {
+  Matrix<T> x, up, incoming, out, up_gradient;
+  int64_t width;
+  unsigned blocks_in_row;
+
+  [[nodiscard]] __device__ int64_t own_row() const { return blockIdx.x / blocks_in_row; }
+  [[nodiscard]] __device__ int64_t own_pack() const {
+    return int64_t{blockIdx.x % blocks_in_row} * blockDim.x + threadIdx.x;
+  }
+};
+
 template <class T, int N, ActivationKind Kind>
-__global__ void activation_kernel(const T* x, const T* up, int64_t elements, T* out) {
-  const int64_t at = thread_index() * N;
-  if (at >= elements) return;
-  Pack<N> values = load<N>(x + at);
-  const Pack<N> ups = load_if_present<N>(up, at);
+__global__ void activation_kernel(ActivationOperands<T> op) {
+  const int64_t row = op.own_row();
+  const int64_t column = op.own_pack() * N;
+  if (column >= op.width) return;
+  Pack<N> values = load<N>(op.x[row] + column);
+  const Pack<N> ups = load_if_present<N>(op.up.data, row * op.up.stride + column);
 #pragma unroll
-  for (int i = 0; i < N; ++i) values[i] = activate<Kind>(values[i]).value * (up != nullptr ? ups[i] : 1);
-  store(values, out + at);
+  for (int i = 0; i < N; ++i) values[i] = activate<Kind>(values[i]).value * (op.up.data != nullptr ? ups[i] : 1);
+  store(values, op.out[row] + column);
 }
 
 template <class T, int N, ActivationKind Kind>
-__global__ void activation_grad_kernel(const T* x, const T* up, const T* incoming, int64_t elements, T* x_gradient,
-                                       T* up_gradient) {
-  const int64_t at = thread_index() * N;
-  if (at >= elements) return;
-  Pack<N> of_x = load<N>(x + at);
-  Pack<N> of_up = load_if_present<N>(up, at);
-  const Pack<N> gradients = load<N>(incoming + at);
+__global__ void activation_grad_kernel(ActivationOperands<T> op) {
+  const int64_t row = op.own_row();
+  const int64_t column = op.own_pack() * N;
+  if (column >= op.width) return;
+  Pack<N> of_x = load<N>(op.x[row] + column);
+  Pack<N> of_up = load_if_present<N>(op.up.data, row * op.up.stride + column);
+  const Pack<N> gradients = load<N>(op.incoming[row] + column);
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     const Activated activated = activate<Kind>(of_x[i]);
-    of_x[i] = gradients[i] * activated.slope * (up != nullptr ? of_up[i] : 1);
+    of_x[i] = gradients[i] * activated.slope * (op.up.data != nullptr ? of_up[i] : 1);
     of_up[i] = gradients[i] * activated.value;
   }
-  store(of_x, x_gradient + at);
-  if (up != nullptr) store(of_up, up_gradient + at);
+  store(of_x, op.out[row] + column);
+  if (op.up.data != nullptr) store(of_up, op.up_gradient[row] + column);
 }
 
 template <class T, int N, ActivationKind Kind>
-void launch_activation(cudaStream_t stream, const KernelCall& call, bool is_gradient) {
-  const int64_t elements = call.inputs[0].type.elements();
-  const T* x = call.inputs[0].data<T>();
-  const T* up = call.inputs.size() > (is_gradient ? 2U : 1U) ? call.inputs[1].data<T>() : nullptr;
-  if (is_gradient) {
-    launch_for(stream, activation_grad_kernel<T, N, Kind>, elements / N, x, up, call.inputs.back().data<T>(), elements,
-               call.outputs[0].data<T>(), call.outputs.back().data<T>());
-  } else {
-    launch_for(stream, activation_kernel<T, N, Kind>, elements / N, x, up, elements, call.outputs[0].data<T>());
-  }
+void launch_activation(const Queue& queue, const KernelCall& call, bool is_gradient) {
+  const int64_t width = elementwise_width(call);
+  const int64_t blocks = ceil_div(width / N, kThreads);
+  const bool is_gated = call.inputs.size() > (is_gradient ? 2U : 1U);
+  const ActivationOperands<T> operands{
+      {call.inputs[0], width},      is_gated ? Matrix<T>(call.inputs[1], width) : Matrix<T>(),
+      {call.inputs.back(), width},  {call.outputs[0], width},
+      {call.outputs.back(), width}, width,
+      static_cast<unsigned>(blocks)};
+  launch(queue, is_gradient ? activation_grad_kernel<T, N, Kind> : activation_kernel<T, N, Kind>,
+         call.inputs[0].type.elements() / width * blocks, dim3(threads_for(ceil_div(width / N, blocks), kThreads)),
+         operands);
 }
 
-void dispatch_activation(cudaStream_t stream, const KernelCall& call, ActivationKind kind, bool is_gradient) {
-  with_packs(call, call.inputs[0].type.dtype, call.inputs[0].type.elements(), [&]<class T, int N>(PackOf<T, N>) {
+void dispatch_activation(const Queue& queue, const KernelCall& call, ActivationKind kind, bool is_gradient) {
+  with_packs(call, call.inputs[0].type.dtype, elementwise_width(call), [&]<class T, int N>(PackOf<T, N>) {
     switch (kind) {
       case ActivationKind::kGeluTanh:
-        return launch_activation<T, N, ActivationKind::kGeluTanh>(stream, call, is_gradient);
-      case ActivationKind::kGeluErf:
-        return launch_activation<T, N, ActivationKind::kGeluErf>(stream, call, is_gradient);
-      case ActivationKind::kRelu: return launch_activation<T, N, ActivationKind::kRelu>(stream, call, is_gradient);
-      case ActivationKind::kTanh: return launch_activation<T, N, ActivationKind::kTanh>(stream, call, is_gradient);
-      case ActivationKind::kSilu: return launch_activation<T, N, ActivationKind::kSilu>(stream, call, is_gradient);
+        return launch_activation<T, N, ActivationKind::kGeluTanh>(queue, call, is_gradient);
+      case ActivationKind::kGeluErf: return launch_activation<T, N, ActivationKind::kGeluErf>(queue, call, is_gradient);
+      case ActivationKind::kRelu: return launch_activation<T, N, ActivationKind::kRelu>(queue, call, is_gradient);
+      case ActivationKind::kTanh: return launch_activation<T, N, ActivationKind::kTanh>(queue, call, is_gradient);
+      case ActivationKind::kSilu: return launch_activation<T, N, ActivationKind::kSilu>(queue, call, is_gradient);
     }
   });
 }
 
 }  // namespace
 
-void activation(cudaStream_t stream, const KernelCall& call) {
-  dispatch_activation(stream, call, call.op_as<Activation>().kind, false);
+void activation(const Queue& queue, const KernelCall& call) {
+  dispatch_activation(queue, call, call.op_as<Activation>().kind, false);
 }
 
-void activation_grad(cudaStream_t stream, const KernelCall& call) {
-  dispatch_activation(stream, call, call.op_as<ActivationGrad>().kind, true);
+void activation_grad(const Queue& queue, const KernelCall& call) {
+  dispatch_activation(queue, call, call.op_as<ActivationGrad>().kind, true);
 }
 
 }  // namespace weft::cuda

@@ -1,51 +1,65 @@
+#include "graph/ops/bias.hpp"
 #include "kernels/cuda/thread.cuh"
 
 namespace weft::cuda {
 namespace {
 
 template <class T, int N>
-__global__ void add_kernel(const T* a, const T* b, int64_t elements, int64_t width, T* out) {
+__global__ void add_kernel(Matrix<T> a, const T* b, int64_t elements, int64_t width, Matrix<T> out) {
   const int64_t at = thread_index() * N;
   if (at >= elements) return;
-  Pack<N> sum = load<N>(a + at);
-  sum += load<N>(b + (width == elements ? at : at % width));
-  store(sum, out + at);
+  const int64_t row = width == elements ? 0 : at / width;
+  const int64_t column = at - row * width;
+  Pack<N> sum = load<N>(a[row] + column);
+  sum += load<N>(b + column);
+  store(sum, out[row] + column);
 }
 
-/// A thread sums one pack of columns over one part of the rows.
+/// A block takes one part of the rows and a slab of 32 packs. Its warps take the rows in turn, and then add up their
+/// sums, so that many threads leave few partial sums.
 template <class T, int N>
-__global__ void column_sums_kernel(const T* x, int64_t rows, int64_t width, int64_t parts, float* partial) {
-  const int64_t at = thread_index() * N;
-  const int64_t part = at / width;
-  if (part >= parts) return;
-  const int64_t column = at - part * width;
-  const int64_t end = rows * (part + 1) / parts;
+__global__ void column_sums_kernel(Matrix<T> x, int64_t rows, int64_t width, int64_t parts, float* partial) {
+  __shared__ float of_warp[kBiasPartsInBlock][N][kWarp];
+  const int64_t slabs = gridDim.x / parts;
+  const int64_t part = blockIdx.x / slabs;
+  const int64_t column = (blockIdx.x % slabs * kWarp + threadIdx.x) * N;
+  const int64_t end = column < width ? rows * (part + 1) / parts : 0;
   Pack<N> sum{};
 #pragma unroll 4
-  for (int64_t row = rows * part / parts; row < end; ++row) sum += load<N>(x + row * width + column);
-  store(sum, partial + at);
+  for (int64_t row = rows * part / parts + threadIdx.y; row < end; row += kBiasPartsInBlock)
+    sum += load<N>(x[row] + column);
+#pragma unroll
+  for (int i = 0; i < N; ++i) of_warp[threadIdx.y][i][threadIdx.x] = sum[i];
+  __syncthreads();
+  if (threadIdx.y != 0 || column >= width) return;
+  for (int warp = 1; warp < kBiasPartsInBlock; ++warp) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) sum[i] += of_warp[warp][i][threadIdx.x];
+  }
+  store(sum, partial + part * width + column);
 }
 
 }  // namespace
 
-void add(cudaStream_t stream, const KernelCall& call) {
+void add(const Queue& queue, const KernelCall& call) {
   const int64_t elements = call.inputs[0].type.elements();
   const int64_t width = call.inputs[1].type.elements();
   with_packs(call, call.inputs[0].type.dtype, width, [&]<class T, int N>(PackOf<T, N>) {
-    launch_for(stream, add_kernel<T, N>, elements / N, call.inputs[0].data<T>(), call.inputs[1].data<T>(), elements,
-               width, call.outputs[0].data<T>());
+    launch_for(queue, add_kernel<T, N>, elements / N, Matrix<T>(call.inputs[0], width), call.inputs[1].data<T>(),
+               elements, width, Matrix<T>(call.outputs[0], width));
   });
 }
 
-void bias_grad(cudaStream_t stream, const KernelCall& call) {
+void bias_grad(const Queue& queue, const KernelCall& call) {
+  const Tensor& x = call.inputs[0];
   const int64_t width = call.outputs[0].type.elements();
-  const int64_t parts = call.workspace.type.elements() / width;
-  auto* partial = workspace_of<float>(call, std::max<int64_t>(parts, 1) * width);
-  with_packs(call, call.inputs[0].type.dtype, width, [&]<class T, int N>(PackOf<T, N>) {
-    launch_for(stream, column_sums_kernel<T, N>, parts * width / N, call.inputs[0].data<T>(),
-               call.inputs[0].type.elements() / width, width, parts, partial);
+  const int64_t parts = call.op->workspace({x.type}, {1, DeviceKind::kCuda}) / call.outputs[0].type.bytes();
+  auto* partial = workspace_of<float>(call, parts * width);
+  with_packs(call, x.type.dtype, width, [&]<class T, int N>(PackOf<T, N>) {
+    launch(queue, column_sums_kernel<T, N>, parts * ceil_div(width / N, kWarp), dim3(kWarp, kBiasPartsInBlock),
+           Matrix<T>(x, width), x.type.elements() / width, width, parts, partial);
   });
-  sum_rows(stream, partial, parts, width, call.addends[0], call.outputs[0]);
+  sum_rows(queue, partial, parts, 1, call, 0);
 }
 
 }  // namespace weft::cuda

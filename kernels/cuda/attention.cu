@@ -37,7 +37,8 @@ __global__ void key_ranges_kernel(const int32_t* segments, int64_t rows, int32_t
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, 1)
-    attention_kernel(AttentionShape shape, const T* queries, const T* keys, const T* values, T* out, float* log_sums) {
+    attention_kernel(AttentionShape shape, Matrix<const T> queries, Matrix<const T> keys, Matrix<const T> values,
+                     Matrix<T> out, float* log_sums) {
   __shared__ Tiles tiles;
   const int64_t head = shape.own_head();
   const int64_t first = shape.own_token();
@@ -94,21 +95,21 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 }  // namespace
 
-void find_key_ranges(cudaStream_t stream, const KernelCall& call, KeyRange* ranges) {
+void find_key_ranges(const Queue& queue, const KernelCall& call, KeyRange* ranges) {
   const Tensor& segments = call.inputs[3];
-  launch_for(stream, key_ranges_kernel, segments.size(0) * kWarp, segments.data<int32_t>(), segments.size(0),
+  launch_for(queue, key_ranges_kernel, segments.size(0) * kWarp, segments.data<int32_t>(), segments.size(0),
              static_cast<int32_t>(segments.size(1)), call.op_as<AttentionOp>().options.sight, ranges);
 }
 
-void tiled_attention(cudaStream_t stream, const KernelCall& call) {
+void tiled_attention(const Queue& queue, const KernelCall& call) {
   auto* ranges = workspace_of<KeyRange>(call, call.inputs[3].type.elements());
-  find_key_ranges(stream, call, ranges);
-  const AttentionShape shape(call, ranges);
+  find_key_ranges(queue, call, ranges);
+  const AttentionShape shape(queue, call, ranges);
   const int64_t heads = call.inputs[0].size(0) * shape.kv_heads * shape.group;
   with_storage(call.inputs[0], [&]<class T>(T) {
-    launch(stream, attention_kernel<T>, heads * shape.tiles * shape.slabs, dim3(kThreads), shape,
-           call.inputs[0].data<T>(), call.inputs[1].data<T>(), call.inputs[2].data<T>(), call.outputs[0].data<T>(),
-           call.outputs[1].data<float>());
+    launch(queue, attention_kernel<T>, heads * shape.tiles * shape.slabs, dim3(kThreads), shape,
+           by_token<const T>(call.inputs[0]), by_token<const T>(call.inputs[1]), by_token<const T>(call.inputs[2]),
+           by_token<T>(call.outputs[0]), call.outputs[1].data<float>());
   });
 }
 

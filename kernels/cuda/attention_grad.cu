@@ -8,10 +8,10 @@ namespace {
 
 template <class T>
 struct AttentionGradOperands {
-  const T *queries, *keys, *values, *outputs, *incoming;
+  Matrix<const T> queries, keys, values, outputs, incoming;
   const float* log_sums;
   float* alongs;  ///< each query's output times its gradient
-  T *query_gradients, *key_gradients, *value_gradients;
+  Matrix<T> query_gradients, key_gradients, value_gradients;
 };
 
 /// What the softmax's gradient needs of one query.
@@ -108,20 +108,26 @@ __global__ void __launch_bounds__(kThreads, 1) key_gradient_kernel(AttentionShap
 
 }  // namespace
 
-void tiled_attention_grad(cudaStream_t stream, const KernelCall& call) {
+void tiled_attention_grad(const Queue& queue, const KernelCall& call) {
   const int64_t tokens = call.inputs[3].type.elements();
   auto* workspace = workspace_of<float>(call, 2 * tokens + call.inputs[6].type.elements());
   auto* ranges = reinterpret_cast<KeyRange*>(workspace);
-  find_key_ranges(stream, call, ranges);
-  const AttentionShape shape(call, ranges);
+  find_key_ranges(queue, call, ranges);
+  const AttentionShape shape(queue, call, ranges);
   const int64_t key_blocks = call.inputs[0].size(0) * shape.kv_heads * shape.tiles * shape.slabs;
   with_storage(call.inputs[0], [&]<class T>(T) {
-    const AttentionGradOperands<T> operands{
-        call.inputs[0].data<T>(),  call.inputs[1].data<T>(),     call.inputs[2].data<T>(), call.inputs[5].data<T>(),
-        call.inputs[7].data<T>(),  call.inputs[6].data<float>(), workspace + 2 * tokens,   call.outputs[0].data<T>(),
-        call.outputs[1].data<T>(), call.outputs[2].data<T>()};
-    launch(stream, query_gradient_kernel<T>, key_blocks * shape.group, dim3(kThreads), shape, operands);
-    launch(stream, key_gradient_kernel<T>, key_blocks, dim3(kThreads), shape, operands);
+    const AttentionGradOperands<T> operands{by_token<const T>(call.inputs[0]),
+                                            by_token<const T>(call.inputs[1]),
+                                            by_token<const T>(call.inputs[2]),
+                                            by_token<const T>(call.inputs[5]),
+                                            by_token<const T>(call.inputs[7]),
+                                            call.inputs[6].data<float>(),
+                                            workspace + 2 * tokens,
+                                            by_token<T>(call.outputs[0]),
+                                            by_token<T>(call.outputs[1]),
+                                            by_token<T>(call.outputs[2])};
+    launch(queue, query_gradient_kernel<T>, key_blocks * shape.group, dim3(kThreads), shape, operands);
+    launch(queue, key_gradient_kernel<T>, key_blocks, dim3(kThreads), shape, operands);
   });
 }
 

@@ -22,7 +22,7 @@ struct KeyRange {
 };
 
 /// Fills `ranges` for each token of the call.
-void find_key_ranges(cudaStream_t stream, const KernelCall& call, KeyRange* ranges);
+void find_key_ranges(const Queue& queue, const KernelCall& call, KeyRange* ranges);
 
 /// The operands of a tile product, each as [depth][row or column]. The padding spreads a transposition over the banks.
 struct alignas(16) Tiles {
@@ -49,9 +49,14 @@ struct TokenRows {
   }
 };
 
+template <class T>
+Matrix<T> by_token(const Tensor& tensor) {
+  return {tensor, token_width(tensor.type)};
+}
+
 /// Attention's sizes, and the inputs that say what each query sees.
 struct AttentionShape {
-  AttentionShape(const KernelCall& call, const KeyRange* key_ranges)
+  AttentionShape(const Queue& queue, const KernelCall& call, const KeyRange* key_ranges)
       : length(call.inputs[0].size(1)),
         kv_heads(call.inputs[0].size(2)),
         group(call.inputs[0].size(3)),
@@ -61,7 +66,7 @@ struct AttentionShape {
         first_kv_head(call.inputs[0].origin[2]),
         first_member(call.inputs[0].origin[3]),
         scale(call.op_as<AttentionOp>().options.scale),
-        mask(call.scalars, call.op_as<AttentionOp>().options.site, call.op_as<AttentionOp>().options.dropout),
+        mask(queue.scalars, call.op_as<AttentionOp>().options.site, call.op_as<AttentionOp>().options.dropout),
         rows(call.inputs[4].data<int32_t>()),
         ranges(key_ranges) {}
 
@@ -80,16 +85,16 @@ struct AttentionShape {
 
   /// `head` runs over the batch and then over the `heads` of a token.
   template <class T>
-  __device__ TokenRows<T> tile(T* tensor, int64_t heads, int64_t head, int64_t first) const {
-    return {tensor + ((head / heads * length + first) * heads + head % heads) * width, heads * width,
+  __device__ TokenRows<T> tile(Matrix<T> tensor, int64_t heads, int64_t head, int64_t first) const {
+    return {tensor[head / heads * length + first] + head % heads * width, tensor.stride,
             static_cast<int>(least(kTileSide, length - first)), width};
   }
   template <class T>
-  __device__ TokenRows<T> queries(T* tensor, int64_t head, int64_t first) const {
+  __device__ TokenRows<T> queries(Matrix<T> tensor, int64_t head, int64_t first) const {
     return tile(tensor, kv_heads * group, head, first);
   }
   template <class T>
-  __device__ TokenRows<T> keys(T* tensor, int64_t kv_head, int64_t first) const {
+  __device__ TokenRows<T> keys(Matrix<T> tensor, int64_t kv_head, int64_t first) const {
     return tile(tensor, kv_heads, kv_head, first);
   }
 

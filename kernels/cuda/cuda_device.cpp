@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
+#include <utility>
 
 #include "base/text.hpp"
 #include "kernels/cuda/attentions.hpp"
+#include "kernels/cuda/capture.hpp"
 #include "kernels/cuda/products.hpp"
 #include "kernels/cuda/status.hpp"
 
@@ -15,7 +18,7 @@ namespace {
 
 struct Entry {
   std::string_view op;
-  void (*queue)(cudaStream_t, const KernelCall&);
+  void (*queue)(const Queue&, const KernelCall&);
 };
 
 constexpr std::array kKernels{
@@ -35,6 +38,8 @@ constexpr std::array kKernels{
     Entry{"logit_stats", logit_stats},
     Entry{"norm", norm},
     Entry{"norm_grad", norm_grad},
+    Entry{"normed_rope", normed_rope},
+    Entry{"normed_rope_grad", normed_rope_grad},
     Entry{"rearrange", rearrange},
     Entry{"rope", rope},
     Entry{"softmax", softmax},
@@ -42,28 +47,41 @@ constexpr std::array kKernels{
     Entry{"window", window},
 };
 
+Memory allocate_on_card(int64_t bytes) {
+  void* start = nullptr;
+  check(cudaMalloc(&start, std::max<int64_t>(bytes, 1)), "allocating " + format_bytes(bytes));
+  return {start, [](void* made) { check_release(cudaFree(made) == cudaSuccess, "GPU memory"); }};
+}
+
 cudaEvent_t event_of(const Event& event) { return static_cast<cudaEvent_t>(event.get()); }
 
 class CurrentDevice final : public CudaDevice {
  public:
-  CurrentDevice(std::string description, const Target& target)
-      : description_(std::move(description)),
+  CurrentDevice(const GpuFacts& card, const Target& target)
+      : description_(fmt::format("cuda ({}, {})", card.name, format_bytes(card.total_bytes))),
         streams_{make_stream(Stream::kCompute), make_stream(Stream::kCommunication), make_stream(Stream::kChunks),
                  make_stream(Stream::kCopy)},
-        products_(streams_[0].get()),
-        attentions_(streams_[0].get(), target) {}
+        scalars_(allocate_on_card(sizeof(DeviceScalars))),
+        queue_{streams_[0].get(), static_cast<DeviceScalars*>(scalars_.get())},
+        products_(*this, queue_, target, card.multiprocessors),
+        attentions_(queue_, target, card.capability) {}
 
   [[nodiscard]] cudaStream_t handle_of(Stream stream) const override {
     return streams_.at(static_cast<size_t>(stream)).get();
   }
   [[nodiscard]] std::string description() const override { return description_; }
-  [[nodiscard]] std::vector<std::string> notices() const override { return attentions_.notices(); }
+  [[nodiscard]] std::vector<std::string> notices() const override {
+    std::vector<std::string> all(attentions_.notices().begin(), attentions_.notices().end());
+    all.insert(all.end(), products_.notices().begin(), products_.notices().end());
+    if (!capture_fault_.empty())
+      all.push_back("each kernel is launched by itself, which is slower for small microbatches, since " +
+                    capture_fault_);
+    return all;
+  }
 
   Memory allocate(int64_t bytes) override {
-    void* start = nullptr;
-    check(cudaMalloc(&start, std::max<int64_t>(bytes, 1)), "allocating " + format_bytes(bytes));
-    Memory memory(start, [](void* made) { check_release(cudaFree(made) == cudaSuccess, "GPU memory"); });
-    fill_zero(Stream::kCompute, {start}, bytes);
+    Memory memory = allocate_on_card(bytes);
+    fill_zero(Stream::kCompute, {memory.get()}, bytes);
     synchronize(Stream::kCompute);  // another stream may be the first to use it
     return memory;
   }
@@ -78,8 +96,28 @@ class CurrentDevice final : public CudaDevice {
   Kernel prepare(const KernelCall& call) override {
     return [this, name = std::string(call.op->name()), kernel = kernel_for(call)](const KernelCall& launch) {
       const NamedRange range(*this, name.c_str());
+      if (!is_capturing_) set_scalars(launch.scalars);
       kernel(launch);
     };
+  }
+
+  bool make_room_for_documents(int64_t documents) override { return attentions_.make_room_for_documents(documents); }
+
+  Replay capture(const std::function<void()>& launch) override {
+    Replay replay;
+    is_capturing_ = true;
+    try {
+      if (capture_fault_.empty()) {
+        replay = [this, graph = capture_graph(queue_.stream, launch)](const StepScalars& scalars) {
+          set_scalars(scalars);
+          check(cudaGraphLaunch(graph.get(), queue_.stream), "replaying a pass");
+        };
+      }
+    } catch (const Error& error) {
+      capture_fault_ = error.what();
+    }
+    is_capturing_ = false;
+    return replay;
   }
 
   void upload(Stream stream, DeviceAddress to, std::span<const std::byte> from) override {
@@ -127,17 +165,26 @@ class CurrentDevice final : public CudaDevice {
   void end_range() override { nvtxRangePop(); }
 
  private:
+  void set_scalars(const StepScalars& scalars) {
+    if (std::exchange(written_scalars_, scalars) != scalars) write_scalars(queue_, scalars);
+  }
+
   Kernel kernel_for(const KernelCall& call) {
     const std::string_view op = call.op->name();
     if (op == "product") return products_.prepare(call);
     if (op == "attention" || op == "attention_grad") return attentions_.prepare(call);
     const auto* entry = std::ranges::find(kKernels, op, &Entry::op);
     if (entry == kKernels.end()) fail("the GPU has no kernel for {}", op);
-    return std::bind_front(entry->queue, handle_of(Stream::kCompute));
+    return std::bind_front(entry->queue, queue_);
   }
 
   std::string description_;
   std::array<OwnedStream, 4> streams_;
+  Memory scalars_;
+  std::optional<StepScalars> written_scalars_;
+  Queue queue_;
+  bool is_capturing_ = false;
+  std::string capture_fault_;
   Products products_;
   Attentions attentions_;
 };
@@ -155,8 +202,8 @@ OwnedStream make_stream(Stream role) {
   return {stream, [](cudaStream_t made) { check_release(cudaStreamDestroy(made) == cudaSuccess, "a stream"); }};
 }
 
-std::unique_ptr<CudaDevice> make_cuda_device(std::string description, const Target& target) {
-  return std::make_unique<CurrentDevice>(std::move(description), target);
+std::unique_ptr<CudaDevice> make_cuda_device(const GpuFacts& card, const Target& target) {
+  return std::make_unique<CurrentDevice>(card, target);
 }
 
 }  // namespace weft::cuda

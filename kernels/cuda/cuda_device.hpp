@@ -2,7 +2,7 @@
 
 #include <cuda_runtime.h>
 
-#include "runtime/device.hpp"
+#include "runtime/gpu.hpp"
 
 namespace weft::cuda {
 
@@ -20,6 +20,6 @@ OwnedStream make_stream(Stream role);
 /// Device::signal, on any stream.
 void queue_signal(cudaStream_t stream, int32_t* word, int32_t value);
 
-std::unique_ptr<CudaDevice> make_cuda_device(std::string description, const Target& target);
+std::unique_ptr<CudaDevice> make_cuda_device(const GpuFacts& card, const Target& target);
 
 }  // namespace weft::cuda

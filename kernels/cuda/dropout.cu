@@ -27,13 +27,13 @@ __global__ void dropout_kernel(const T* x, const int32_t* rows, Mask mask, Dropo
 
 }  // namespace
 
-void dropout(cudaStream_t stream, const KernelCall& call) {
+void dropout(const Queue& queue, const KernelCall& call) {
   const auto& op = call.op_as<Dropout>();
   const Tensor& x = call.inputs[0];
   const DropoutShard shard{x.size(0) * x.size(1), x.size(1), x.size(2), x.origin[1], x.origin[2]};
   with_packs(call, x.type.dtype, shard.width, [&]<class T, int N>(PackOf<T, N>) {
-    launch_for(stream, dropout_kernel<T, N>, shard.tokens * kWarp, x.data<T>(), call.inputs[1].data<int32_t>(),
-               Mask(call.scalars, op.site, op.probability), shard, call.addends[0].data<T>(),
+    launch_for(queue, dropout_kernel<T, N>, shard.tokens * kWarp, x.data<T>(), call.inputs[1].data<int32_t>(),
+               Mask(queue.scalars, op.site, op.probability), shard, call.addends[0].data<T>(),
                call.outputs[0].data<T>());
   });
 }

@@ -96,40 +96,40 @@ const T* second_input(const KernelCall& call) {
 
 }  // namespace
 
-void einsum(cudaStream_t stream, const KernelCall& call) {
+void einsum(const Queue& queue, const KernelCall& call) {
   const auto& op = call.op_as<Einsum>();
   const EinsumLoops loops = einsum_loops(call);
   const unsigned sharers = loops.terms > loops.outputs ? kWarp : 1;
   const dim3 threads(kThreads / sharers, sharers);
   with_storage(call.inputs[0], [&]<class In>(In) {
     with_storage(call.outputs[0], [&]<class Out>(Out) {
-      launch(stream, einsum_kernel<In, Out>, ceil_div(loops.outputs, threads.x), threads, call.inputs[0].data<In>(),
+      launch(queue, einsum_kernel<In, Out>, ceil_div(loops.outputs, threads.x), threads, call.inputs[0].data<In>(),
              second_input<In>(call), loops, op.scale, op.offset, call.addends[0].data<Out>(),
              call.outputs[0].data<Out>());
     });
   });
 }
 
-void function(cudaStream_t stream, const KernelCall& call) {
+void function(const Queue& queue, const KernelCall& call) {
   const int64_t elements = call.inputs[0].type.elements();
   with_storage(call.inputs[0], [&]<class T>(T) {
-    launch_for(stream, function_kernel<T>, elements, call.op_as<Function>().kind, call.inputs[0].data<T>(),
+    launch_for(queue, function_kernel<T>, elements, call.op_as<Function>().kind, call.inputs[0].data<T>(),
                second_input<T>(call), elements, call.outputs[0].data<T>());
   });
 }
 
-void softmax(cudaStream_t stream, const KernelCall& call) {
+void softmax(const Queue& queue, const KernelCall& call) {
   const int64_t width = call.inputs[0].size(-1);
   with_storage(call.inputs[0], [&]<class T>(T) {
-    launch(stream, softmax_kernel<T>, call.inputs[0].type.elements() / width, dim3(threads_for(width, kThreads)),
+    launch(queue, softmax_kernel<T>, call.inputs[0].type.elements() / width, dim3(threads_for(width, kThreads)),
            call.inputs[0].data<T>(), second_input<T>(call), width, call.outputs[0].data<T>());
   });
 }
 
-void window(cudaStream_t stream, const KernelCall& call) {
+void window(const Queue& queue, const KernelCall& call) {
   const int64_t elements = call.outputs[0].type.elements();
   with_storage(call.inputs[0], [&]<class T>(T) {
-    launch_for(stream, window_kernel<T>, elements, call.inputs[0].data<T>(), window_rows(call), elements,
+    launch_for(queue, window_kernel<T>, elements, call.inputs[0].data<T>(), window_rows(call), elements,
                call.addends[0].data<T>(), call.outputs[0].data<T>());
   });
 }

@@ -2,59 +2,62 @@
 
 #include <cuda_runtime.h>
 
-#include "runtime/device.hpp"
+#include "kernels/support.hpp"
 
 // One function for each op, which queues its kernels; libcore/graph/ops says what each computes. None uses atomics, and
 // the order of every sum depends on shapes alone, so all give the same bits on every run.
 
 namespace weft::cuda {
 
-void activation(cudaStream_t stream, const KernelCall& call);
-void activation_grad(cudaStream_t stream, const KernelCall& call);
-void adamw(cudaStream_t stream, const KernelCall& call);
+/// The step's numbers. Kernels read them from device memory, so that a captured pass serves every step.
+struct DeviceScalars {
+  uint64_t seed;
+  int64_t step;
+  float loss_scale;
+  AdamFactors plain, decaying;
+};
+
+struct Queue {
+  cudaStream_t stream;
+  DeviceScalars* scalars;
+};
+
+/// Sets the numbers for the kernels that are queued after it.
+void write_scalars(const Queue& queue, const StepScalars& scalars);
+
+void activation(const Queue& queue, const KernelCall& call);
+void activation_grad(const Queue& queue, const KernelCall& call);
+void adamw(const Queue& queue, const KernelCall& call);
 /// Repeats the second input if it is the smaller, so it adds biases too.
-void add(cudaStream_t stream, const KernelCall& call);
-void bias_grad(cudaStream_t stream, const KernelCall& call);
-void dropout(cudaStream_t stream, const KernelCall& call);
-void einsum(cudaStream_t stream, const KernelCall& call);
-void embedding(cudaStream_t stream, const KernelCall& call);
-void embedding_grad(cudaStream_t stream, const KernelCall& call);
-void function(cudaStream_t stream, const KernelCall& call);
-void logit_hits(cudaStream_t stream, const KernelCall& call);
-void logit_loss(cudaStream_t stream, const KernelCall& call);
-void logit_stats(cudaStream_t stream, const KernelCall& call);
-void norm(cudaStream_t stream, const KernelCall& call);
-void norm_grad(cudaStream_t stream, const KernelCall& call);
-void rearrange(cudaStream_t stream, const KernelCall& call);
-void rope(cudaStream_t stream, const KernelCall& call);
-void softmax(cudaStream_t stream, const KernelCall& call);
-void sum_squares(cudaStream_t stream, const KernelCall& call);
-void window(cudaStream_t stream, const KernelCall& call);
-void tiled_attention(cudaStream_t stream, const KernelCall& call);
-void tiled_attention_grad(cudaStream_t stream, const KernelCall& call);
+void add(const Queue& queue, const KernelCall& call);
+void bias_grad(const Queue& queue, const KernelCall& call);
+void dropout(const Queue& queue, const KernelCall& call);
+void einsum(const Queue& queue, const KernelCall& call);
+void embedding(const Queue& queue, const KernelCall& call);
+void embedding_grad(const Queue& queue, const KernelCall& call);
+void function(const Queue& queue, const KernelCall& call);
+void logit_hits(const Queue& queue, const KernelCall& call);
+void logit_loss(const Queue& queue, const KernelCall& call);
+void logit_stats(const Queue& queue, const KernelCall& call);
+void norm(const Queue& queue, const KernelCall& call);
+void norm_grad(const Queue& queue, const KernelCall& call);
+void normed_rope(const Queue& queue, const KernelCall& call);
+void normed_rope_grad(const Queue& queue, const KernelCall& call);
+void rearrange(const Queue& queue, const KernelCall& call);
+void rope(const Queue& queue, const KernelCall& call);
+void softmax(const Queue& queue, const KernelCall& call);
+void sum_squares(const Queue& queue, const KernelCall& call);
+void window(const Queue& queue, const KernelCall& call);
+void tiled_attention(const Queue& queue, const KernelCall& call);
+void tiled_attention_grad(const Queue& queue, const KernelCall& call);
 
 // The last step of the kernels that keep partial sums.
 
-/// out = addend + the sum of `parts` rows that lie `stride` apart.
-void sum_rows(cudaStream_t stream, const float* rows, int64_t parts, int64_t stride, const Tensor& addend,
-              const Tensor& out);
+/// Each of the call's outputs from `first` on, one or two, is its addend + the sum of its rows. `parts` times over,
+/// `rows` has a row for each of `kinds`.
+void sum_rows(const Queue& queue, const float* rows, int64_t parts, int64_t kinds, const KernelCall& call, int first);
 /// out = addend + scale * the sum of `count` terms.
-void sum_terms(cudaStream_t stream, const double* terms, int64_t count, double scale, const Tensor& addend,
+void sum_terms(const Queue& queue, const double* terms, int64_t count, double scale, const Tensor& addend,
                const Tensor& out);
-
-// What cuDNN's attention needs before and after it.
-
-/// Where cuDNN reads the numbers that change from launch to launch. All of it is device memory.
-struct CudnnOperands {
-  int64_t* seed;
-  int64_t* offset;
-  int32_t* lengths;
-  void* workspace;
-};
-
-/// Writes each row's length, which is at least 1, and the seed of the call's dropout.
-void describe_rows(cudaStream_t stream, const KernelCall& call, const CudnnOperands& operands);
-/// Zeroes the padding tokens' parts of the call's outputs, which cuDNN leaves undefined.
-void clear_padding(cudaStream_t stream, const KernelCall& call);
 
 }  // namespace weft::cuda

@@ -16,20 +16,20 @@ inline constexpr int kThreads = 256;
 
 /// A function and not <<<...>>>, so that a host compiler can read the kernels too.
 template <class... Parameters, class... Arguments>
-void launch(cudaStream_t stream, void (*kernel)(Parameters...), int64_t blocks, dim3 threads,
+void launch(const Queue& queue, void (*kernel)(Parameters...), int64_t blocks, dim3 threads,
             const Arguments&... arguments) {
   if (blocks > INT_MAX) fail("a kernel needs {} blocks of threads, which is more than CUDA has", blocks);
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(blocks));
   config.blockDim = threads;
-  config.stream = stream;
+  config.stream = queue.stream;
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
 }
 
 /// Launches at least `count` threads.
 template <class... Parameters, class... Arguments>
-void launch_for(cudaStream_t stream, void (*kernel)(Parameters...), int64_t count, const Arguments&... arguments) {
-  launch(stream, kernel, ceil_div(count, kThreads), dim3(kThreads), arguments...);
+void launch_for(const Queue& queue, void (*kernel)(Parameters...), int64_t count, const Arguments&... arguments) {
+  launch(queue, kernel, ceil_div(count, kThreads), dim3(kThreads), arguments...);
 }
 
 /// Whole warps for a row of `packs`, up to `most` threads.
@@ -40,12 +40,25 @@ inline unsigned threads_for(int64_t packs, int64_t most) {
 inline bool is_aligned(const KernelCall& call, uintptr_t bytes) {
   const auto holds = [&](const Tensor& tensor) {
     const bool is_packed = tensor.type.dtype == DType::kF32 || tensor.type.dtype == DType::kBF16;
-    return !is_packed || reinterpret_cast<uintptr_t>(tensor.address.raw) % bytes == 0;
+    const auto stride = static_cast<uintptr_t>(tensor.pitch.stride * size_of(tensor.type.dtype));
+    return !is_packed || (reinterpret_cast<uintptr_t>(tensor.address.raw) | stride) % bytes == 0;
   };
   return std::all_of(call.inputs.begin(), call.inputs.end(), holds) &&
          std::all_of(call.outputs.begin(), call.outputs.end(), holds) &&
          std::all_of(call.addends.begin(), call.addends.end(), holds);
 }
+
+/// A tensor as rows, which may be some columns of longer ones. An absent one has no data.
+template <class T>
+struct Matrix {
+  Matrix() = default;
+  Matrix(const Tensor& tensor, int64_t width) : data(tensor.data<T>()), stride(tensor.stride(width)) {}
+
+  __device__ T* operator[](int64_t row) const { return data + row * stride; }
+
+  T* data = nullptr;
+  int64_t stride = 0;
+};
 
 /// A thread's unit of work: N elements of type T.
 template <class T, int N>

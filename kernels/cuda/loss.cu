@@ -14,19 +14,20 @@ struct Classes {
   int64_t real;  ///< those that are not padding
 };
 
+/// Large blocks keep few rows in flight, so that a row is still in the cache when its gradient reads it again.
+constexpr int kMostLossThreads = 1024;
+
+dim3 threads_for_row(int64_t packs) { return {threads_for(ceil_div(packs, 4), kMostLossThreads)}; }
+
+/// Every thread of the block gets it.
 template <class T, int N>
-__global__ void logit_stats_kernel(const T* logits, const int32_t* targets, Classes classes, float* out) {
-  const int64_t token = blockIdx.x;
-  if (targets[token] == kNoTarget) {
-    if (threadIdx.x == 0) out[token] = 0;
-    return;
-  }
+__device__ float log_sum_exp(const T* row, int64_t count) {
   float peak = -FLT_MAX;  // finite, so that a thread with no classes gives no NaN
   float sum = 0;
 #pragma unroll 2
-  for (int64_t column = int64_t{threadIdx.x} * N; column < classes.real; column += int64_t{blockDim.x} * N) {
-    Pack<N> values = load<N>(logits + token * classes.width + column);
-    const auto real = static_cast<int>(least(N, classes.real - column));
+  for (int64_t column = int64_t{threadIdx.x} * N; column < count; column += int64_t{blockDim.x} * N) {
+    Pack<N> values = load<N>(row + column);
+    const auto real = static_cast<int>(least(N, count - column));
     const float before = peak;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
@@ -38,12 +39,18 @@ __global__ void logit_stats_kernel(const T* logits, const int32_t* targets, Clas
     for (int i = 0; i < N; ++i) sum += __expf(values[i] - peak);
   }
   const float highest = across_row(peak, Highest{});
-  sum = across_row(sum * __expf(peak - highest), Sum{});
-  if (threadIdx.x == 0) out[token] = highest + logf(sum);
+  return highest + logf(across_row(sum * __expf(peak - highest), Sum{}));
+}
+
+template <class T, int N>
+__global__ void __launch_bounds__(kMostLossThreads)
+    logit_stats_kernel(const T* logits, const int32_t* targets, Classes classes, float* out) {
+  const int64_t token = blockIdx.x;
+  const float total = targets[token] == kNoTarget ? 0 : log_sum_exp<T, N>(logits + token * classes.width, classes.real);
+  if (threadIdx.x == 0) out[token] = total;
 }
 
 __device__ float over_shards(const float* statistics, int64_t shards, int64_t tokens) {
-  if (shards == 1) return *statistics;
   float peak = -FLT_MAX;
   for (int64_t shard = 0; shard < shards; ++shard) peak = fmaxf(peak, statistics[shard * tokens]);
   float sum = 0;
@@ -51,22 +58,27 @@ __device__ float over_shards(const float* statistics, int64_t shards, int64_t to
   return peak + logf(sum);
 }
 
-/// The gradient may lie over the logits, so the target's logit is read before a barrier.
+/// The gradient may lie over the logits, so the target's logit is read before a barrier. The gradient goes
+/// through the row backwards, to start with what the sum read last.
 template <class T, int N>
-__global__ void logit_loss_kernel(const T* logits, const int32_t* targets, const float* statistics, int64_t shards,
-                                  Classes classes, float scale, double* losses, T* gradient) {
+__global__ void __launch_bounds__(kMostLossThreads)
+    logit_loss_kernel(const T* logits, const int32_t* targets, const float* statistics, int64_t shards, Classes classes,
+                      const DeviceScalars* scalars, double* losses, T* gradient) {
   const int64_t token = blockIdx.x;
   const T* row = logits + token * classes.width;
   const int64_t real = targets[token] == kNoTarget ? 0 : classes.real;
   const int64_t own = targets[token] - classes.first;
   const bool is_own = own >= 0 && own < real;
-  const float total = over_shards(statistics + token, shards, gridDim.x);
+  const float total =
+      statistics != nullptr ? over_shards(statistics + token, shards, gridDim.x) : log_sum_exp<T, N>(row, real);
   const float loss = is_own ? total - load<1>(row + own)[0] : 0;
   if (threadIdx.x == 0) losses[token] = loss;
   if (gradient == nullptr) return;
   __syncthreads();
+  const float scale = scalars->loss_scale;
   const float at_target = expm1f(-loss) * scale;
-  for (int64_t column = int64_t{threadIdx.x} * N; column < classes.width; column += int64_t{blockDim.x} * N) {
+  for (int64_t column = classes.width - (int64_t{threadIdx.x} + 1) * N; column >= 0;
+       column -= int64_t{blockDim.x} * N) {
     Pack<N> values = column < real ? load<N>(row + column) : Pack<N>{};
     const auto real_here = static_cast<int>(least(N, real - column));
     const auto own_here = static_cast<int>(is_own ? own - column : kNone);
@@ -95,36 +107,37 @@ __global__ void logit_hits_kernel(const T* logits, const int32_t* targets, int64
 
 }  // namespace
 
-void logit_hits(cudaStream_t stream, const KernelCall& call) {
+void logit_hits(const Queue& queue, const KernelCall& call) {
   const Tensor& logits = call.inputs[0];
   auto* hits = workspace_of<double>(call, logits.size(0));
   with_storage(logits, [&]<class T>(T) {
-    launch_for(stream, logit_hits_kernel<T>, logits.size(0), logits.data<T>(), call.inputs[1].data<int32_t>(),
+    launch_for(queue, logit_hits_kernel<T>, logits.size(0), logits.data<T>(), call.inputs[1].data<int32_t>(),
                logits.size(0), Classes(logits, call.op_as<LogitHits>().vocabulary), hits);
   });
-  sum_terms(stream, hits, logits.size(0), 1, call.addends[0], call.outputs[0]);
+  sum_terms(queue, hits, logits.size(0), 1, call.addends[0], call.outputs[0]);
 }
 
-void logit_stats(cudaStream_t stream, const KernelCall& call) {
+void logit_stats(const Queue& queue, const KernelCall& call) {
   const Tensor& logits = call.inputs[0];
   const Classes classes(logits, call.op_as<LogitStats>().vocabulary);
   with_packs(call, logits.type.dtype, classes.width, [&]<class T, int N>(PackOf<T, N>) {
-    launch(stream, logit_stats_kernel<T, N>, logits.size(0), dim3(threads_for(classes.width / N, kThreads)),
-           logits.data<T>(), call.inputs[1].data<int32_t>(), classes, call.outputs[0].data<float>());
+    launch(queue, logit_stats_kernel<T, N>, logits.size(0), threads_for_row(classes.width / N), logits.data<T>(),
+           call.inputs[1].data<int32_t>(), classes, call.outputs[0].data<float>());
   });
 }
 
-void logit_loss(cudaStream_t stream, const KernelCall& call) {
+void logit_loss(const Queue& queue, const KernelCall& call) {
   const auto& op = call.op_as<LogitLoss>();
   const Tensor& logits = call.inputs[0];
   const Classes classes(logits, op.vocabulary);
+  const Tensor statistics = call.inputs.size() > 2 ? call.inputs[2] : Tensor{};
   auto* losses = workspace_of<double>(call, logits.size(0));
   with_packs(call, logits.type.dtype, classes.width, [&]<class T, int N>(PackOf<T, N>) {
-    launch(stream, logit_loss_kernel<T, N>, logits.size(0), dim3(threads_for(classes.width / N, kThreads)),
-           logits.data<T>(), call.inputs[1].data<int32_t>(), call.inputs[2].data<float>(), call.inputs[2].size(0),
-           classes, call.scalars.loss_scale, losses, op.with_gradient ? call.outputs[1].data<T>() : nullptr);
+    launch(queue, logit_loss_kernel<T, N>, logits.size(0), threads_for_row(classes.width / N), logits.data<T>(),
+           call.inputs[1].data<int32_t>(), statistics.data<float>(), statistics.type.elements() / logits.size(0),
+           classes, queue.scalars, losses, op.with_gradient ? call.outputs[1].data<T>() : nullptr);
   });
-  sum_terms(stream, losses, logits.size(0), 1, call.addends[0], call.outputs[0]);
+  sum_terms(queue, losses, logits.size(0), 1, call.addends[0], call.outputs[0]);
 }
 
 }  // namespace weft::cuda

@@ -53,15 +53,19 @@ class Card final : public Gpu {
            properties.major, properties.minor);
     }
     check(cudaSetDevice(index), "taking a GPU");
-    facts_ = {properties.name, std::string(properties.uuid.bytes, sizeof properties.uuid.bytes),
-              static_cast<int64_t>(current_memory().total), bus_id_of(index)};
+    facts_ = {properties.name,
+              std::string(properties.uuid.bytes, sizeof properties.uuid.bytes),
+              static_cast<int64_t>(current_memory().total),
+              bus_id_of(index),
+              properties.major + properties.minor / 10.0,
+              properties.multiProcessorCount};
   }
 
   [[nodiscard]] const GpuFacts& facts() const override { return facts_; }
   [[nodiscard]] int64_t free_bytes() const override { return static_cast<int64_t>(current_memory().free); }
 
   [[nodiscard]] std::unique_ptr<Device> make_device(const Target& target) const override {
-    return make_cuda_device(fmt::format("cuda ({}, {})", facts_.name, format_bytes(facts_.total_bytes)), target);
+    return make_cuda_device(facts_, target);
   }
 
   [[nodiscard]] std::unique_ptr<Transport> make_transport([[maybe_unused]] Device& device,

@@ -128,7 +128,7 @@ __global__ void __launch_bounds__(kWidestSlice) norm_grad_kernel(NormGradOperand
 
 }  // namespace
 
-void norm(cudaStream_t stream, const KernelCall& call) {
+void norm(const Queue& queue, const KernelCall& call) {
   const auto& op = call.op_as<Norm>();
   const int64_t width = call.inputs[1].type.elements();
   const int64_t rows = call.inputs[0].type.elements() / width;
@@ -146,11 +146,11 @@ void norm(cudaStream_t stream, const KernelCall& call) {
     // A warp needs no barrier, but the rows of all a multiprocessor's warps must fit its cache.
     const dim3 threads =
         width / N <= int64_t{4} * kWarp ? dim3(kWarp, kThreads / kWarp) : dim3(threads_for(width / N / 2, kThreads));
-    launch(stream, norm_kernel<T, N>, ceil_div(rows, threads.y), threads, operands);
+    launch(queue, norm_kernel<T, N>, ceil_div(rows, threads.y), threads, operands);
   });
 }
 
-void norm_grad(cudaStream_t stream, const KernelCall& call) {
+void norm_grad(const Queue& queue, const KernelCall& call) {
   const bool has_bias = call.op_as<NormGrad>().kind == NormKind::kLayer;
   const int64_t width = call.inputs[1].type.elements();
   const int64_t parts = call.workspace.type.elements() / (2 * width);
@@ -170,10 +170,9 @@ void norm_grad(cudaStream_t stream, const KernelCall& call) {
                                        slices,
                                        has_bias};
     const dim3 threads(threads_for(ceil_div(width / N, slices), kWidestSlice));
-    launch(stream, norm_grad_kernel<T, N>, parts * slices, threads, operands);
+    launch(queue, norm_grad_kernel<T, N>, parts * slices, threads, operands);
   });
-  sum_rows(stream, partial, parts, 2 * width, call.addends[1], call.outputs[1]);
-  if (has_bias) sum_rows(stream, partial + width, parts, 2 * width, call.addends[2], call.outputs[2]);
+  sum_rows(queue, partial, parts, 2, call, 1);
 }
 
 }  // namespace weft::cuda

@@ -1,154 +1,116 @@
 #include "kernels/cuda/products.hpp"
 
-#include <bit>
+#include <limits>
 
-#include "graph/ops/product.hpp"
-#include "kernels/cuda/kernels.hpp"
-#include "kernels/cuda/status.hpp"
-
-// cuBLASLt is column-major, so it computes out' = rhs' * lhs': its A is the right operand, and its B the left.
+#include "kernels/products.hpp"
 
 namespace weft::cuda {
 namespace {
 
-void check_lt(cublasStatus_t status, std::string_view doing) {
-  if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLASLt failed while {}: {}", doing, cublasLtGetStatusString(status));
-}
-
-template <class Handle>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, void (*)(Handle)>;
-
-template <class Handle, auto Create, auto Destroy, class... Arguments>
-Owned<Handle> create(Arguments... arguments) {
-  Handle handle = nullptr;
-  check_lt(Create(&handle, arguments...), "describing a product");
-  return {handle, [](Handle made) { check_release(Destroy(made) == CUBLAS_STATUS_SUCCESS, "a cuBLASLt object"); }};
-}
-
-Owned<cublasLtMatrixLayout_t> layout_of(const Tensor& tensor, int64_t rows, int64_t columns, bool transposed = false) {
-  if (transposed) std::swap(rows, columns);
-  return create<cublasLtMatrixLayout_t, cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy>(
-      tensor.type.dtype == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F, static_cast<uint64_t>(rows),
-      static_cast<uint64_t>(columns), rows);
-}
-
-/// The alignment that all the operands have, at this launch and every later one.
-uint32_t alignment_of(const KernelCall& call) {
-  uintptr_t bits = 256 | reinterpret_cast<uintptr_t>(call.outputs[0].address.raw) |
-                   reinterpret_cast<uintptr_t>(call.addends[0].address.raw);
-  for (const Tensor& input : call.inputs) bits |= reinterpret_cast<uintptr_t>(input.address.raw);
-  return 1U << std::countr_zero(bits);
-}
-
-MatrixForm form_of(const KernelCall& call) {
-  return call.op_as<Product>().matrix_form(call.inputs[0].type.shape, call.inputs[1].type.shape);
-}
+constexpr int kTimedChoices = 6;
+/// A product with fewer multiply-adds than this for each multiprocessor takes about as long as its launch.
+constexpr double kLeastTimedWork = 1 << 21;
 
 }  // namespace
 
-class Products::Plan {
- public:
-  Plan(cublasLtHandle_t handle, const KernelCall& call, const MatrixForm& form, bool with_bias)
-      : handle_(handle),
-        with_bias_(with_bias),
-        // Unlike CUBLAS_COMPUTE_32F_FAST_TF32, this never rounds fp32 operands.
-        operation_(create<cublasLtMatmulDesc_t, cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy>(CUBLAS_COMPUTE_32F,
-                                                                                                     CUDA_R_32F)),
-        a_(layout_of(call.inputs[1], form.n, form.k, form.rhs_transposed)),
-        b_(layout_of(call.inputs[0], form.k, form.m, form.lhs_transposed)),
-        out_(layout_of(call.outputs[0], form.n, form.m)) {
-    set(CUBLASLT_MATMUL_DESC_TRANSA, form.rhs_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-    set(CUBLASLT_MATMUL_DESC_TRANSB, form.lhs_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-    if (!with_bias) return;
-    set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.inputs[2].address.raw);
-  }
+Products::Products(Device& device, const Queue& queue, const Target& target, int multiprocessors)
+    : device_(device),
+      queue_(queue),
+      may_time_(!target.deterministic && !target.repeats_products),
+      multiprocessors_(multiprocessors),
+      handle_(start_cublas_lt()) {}
 
-  bool choose_algorithm(uint64_t workspace_bytes, uint32_t alignment) {
-    const auto preference =
-        create<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy>();
-    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-      check_lt(cublasLtMatmulPreferenceSetAttribute(preference.get(), attribute, &value, sizeof value),
-               "describing a product");
-    };
-    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
-    // A sum that is split is finished in fp32, in the workspace: not in bf16, and not in the order that blocks end.
-    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    for (const auto operand :
-         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
-          CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
-      prefer(operand, alignment);
+Kernel Products::fastest(const std::vector<Kernel>& kernels, const KernelCall& call) {
+  constexpr int kRounds = 3;           // the first also loads each kernel
+  constexpr double kLeastGain = 0.02;  // less may be noise, and cuBLASLt's order then stands
+  std::vector<Event> marks;
+  while (marks.size() <= kernels.size()) marks.push_back(device_.create_event(true));
+  std::vector<double> seconds(kernels.size(), std::numeric_limits<double>::max());
+  // They take turns, so that a clock that rises or falls meanwhile favours none.
+  for (int round = 0; round < kRounds; ++round) {
+    kernels.front()(call);  // the host gets ahead of the card
+    device_.record(marks[0], Stream::kCompute);
+    for (size_t i = 0; i < kernels.size(); ++i) {
+      kernels[i](call);
+      device_.record(marks[i + 1], Stream::kCompute);
     }
-    cublasLtMatmulHeuristicResult_t best{};
-    int found = 0;
-    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-        handle_, operation_.get(), a_.get(), b_.get(), out_.get(), out_.get(), preference.get(), 1, &best, &found);
-    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check_lt(status, "choosing an algorithm");
-    algorithm_ = best.algo;
-    return status == CUBLAS_STATUS_SUCCESS && found > 0 && best.state == CUBLAS_STATUS_SUCCESS;
+    device_.synchronize(Stream::kCompute);
+    for (size_t i = 0; i < kernels.size(); ++i)
+      seconds[i] = std::min(seconds[i], device_.seconds_between(marks[i], marks[i + 1]));
   }
-
-  void run(cudaStream_t stream, const KernelCall& call) const {
-    if (with_bias_) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.inputs[2].address.raw);
-    void* out = call.outputs[0].address.raw;
-    const void* addend = call.addends[0].address.raw;
-    const float alpha = 1;
-    const float beta = addend != nullptr ? 1 : 0;
-    check_lt(
-        cublasLtMatmul(handle_, operation_.get(), &alpha, call.inputs[1].address.raw, a_.get(),
-                       call.inputs[0].address.raw, b_.get(), &beta, addend != nullptr ? addend : out, out_.get(), out,
-                       out_.get(), &algorithm_, call.workspace.address.raw, call.workspace.type.bytes(), stream),
-        "multiplying");
+  size_t best = 0;
+  for (size_t i = 1; i < kernels.size(); ++i) {
+    if (seconds[i] < (1 - kLeastGain) * seconds[best]) best = i;
   }
-
- private:
-  template <class Value>
-  void set(cublasLtMatmulDescAttributes_t attribute, Value value) const {
-    check_lt(
-        cublasLtMatmulDescSetAttribute(operation_.get(), attribute, static_cast<const void*>(&value), sizeof value),
-        "describing a product");
-  }
-
-  cublasLtHandle_t handle_;
-  bool with_bias_;
-  Owned<cublasLtMatmulDesc_t> operation_;
-  Owned<cublasLtMatrixLayout_t> a_, b_, out_;
-  cublasLtMatmulAlgo_t algorithm_{};
-};
-
-Products::Products(cudaStream_t stream)
-    : stream_(stream), handle_(create<cublasLtHandle_t, cublasLtCreate, cublasLtDestroy>()) {}
-
-std::shared_ptr<const Products::Plan> Products::plan_for(const KernelCall& call, bool with_bias) {
-  const MatrixForm form = form_of(call);
-  const auto [entry, is_new] = plans_.try_emplace(
-      {form.m, form.n, form.k, form.lhs_transposed, form.rhs_transposed, size_of(call.inputs[0].type.dtype),
-       size_of(call.outputs[0].type.dtype), with_bias, alignment_of(call), call.workspace.type.bytes()});
-  if (is_new) {
-    const auto plan = std::make_shared<Plan>(handle_.get(), call, form, with_bias);
-    if (plan->choose_algorithm(call.workspace.type.bytes(), alignment_of(call))) entry->second = plan;
-  }
-  return entry->second;
+  return kernels[best];
 }
 
-Kernel Products::prepare(const KernelCall& call) {
-  const bool has_bias = call.inputs.size() > 2;
-  if (const auto plan = plan_for(call, has_bias)) {
-    return [plan, stream = stream_](const KernelCall& launch) { plan->run(stream, launch); };
+Kernel Products::in_two_kernels(const KernelCall& call, int multiprocessors) {
+  if (const Epilogue epilogue = call.op_as<Product>().epilogue(); epilogue != Epilogue::kNone) {
+    const auto rest =
+        epilogue == Epilogue::kGelu ? activation : (epilogue == Epilogue::kGeluGradient ? activation_grad : bias_grad);
+    return one_after_the_other(kernel_for(split_epilogue(call)[0], multiprocessors), std::bind_front(rest, queue_));
   }
-  // Some odd sizes have no algorithm with an epilogue.
-  const auto plan = plan_for(call, false);
-  if (!plan) {
+  if (call.inputs.size() == 2) {
     const MatrixForm form = form_of(call);
     fail("cuBLASLt has no algorithm for a {} x {} x {} product in {}; make the model's widths multiples of 8", form.m,
          form.n, form.k, to_string(call.inputs[0].type.dtype));
   }
-  KernelCall biasing{call.op, {call.outputs[0], call.inputs[2]}, call.outputs, {}, {}, {}};
-  return [plan, biasing, stream = stream_](const KernelCall& launch) mutable {
-    plan->run(stream, launch);
-    biasing.inputs[0].address = biasing.outputs[0].address = launch.outputs[0].address;
-    biasing.inputs[1].address = launch.inputs[2].address;
-    add(stream, biasing);
+  KernelCall plain = call;
+  plain.inputs.pop_back();
+  return [product = kernel_for(plain, multiprocessors), queue = queue_](const KernelCall& launch) {
+    product(launch);
+    add(queue, {launch.op, {launch.outputs[0], launch.inputs[2]}, launch.outputs, {}, {}, {}});
+  };
+}
+
+/// An epilogue saves a small product a launch. For a large one it may be the slower, so it is taken only if timed.
+Kernel Products::choose(const KernelCall& call, int multiprocessors) {
+  const MatrixForm form = form_of(call);
+  const bool has_epilogue = call.op_as<Product>().epilogue() != Epilogue::kNone;
+  const bool is_large =
+      static_cast<double>(form.m * form.n) * static_cast<double>(form.k) >= kLeastTimedWork * multiprocessors_;
+  if (is_large && has_epilogue && !may_time_) return in_two_kernels(call, multiprocessors);
+  const bool is_timed = is_large && may_time_;
+  std::vector<Kernel> kernels =
+      matmul_kernels(handle_.get(), queue_, call, is_timed ? kTimedChoices : 1, multiprocessors);
+  if (kernels.empty()) {
+    notices_.insert(fmt::format("cuBLASLt declines {} for some products, so it runs as a separate kernel",
+                                has_epilogue ? "the GELU or the bias's gradient" : "the bias"));
+  }
+  if (kernels.empty() || (is_timed && has_epilogue)) kernels.push_back(in_two_kernels(call, multiprocessors));
+  return kernels.size() > 1 ? fastest(kernels, call) : kernels.front();
+}
+
+Kernel Products::kernel_for(const KernelCall& call, int multiprocessors) {
+  const MatrixForm form = form_of(call);
+  const MatrixStrides strides = strides_of(call, form);
+  const std::array<int64_t, 15> kind{form.m,
+                                     form.n,
+                                     form.k,
+                                     form.lhs_transposed,
+                                     form.rhs_transposed,
+                                     strides.lhs,
+                                     strides.rhs,
+                                     strides.out,
+                                     size_of(call.inputs[0].type.dtype),
+                                     size_of(call.outputs[0].type.dtype),
+                                     std::ssize(call.inputs),
+                                     static_cast<int64_t>(call.op_as<Product>().epilogue()),
+                                     alignment_of(call),
+                                     call.workspace.type.bytes(),
+                                     multiprocessors};
+  if (!kernels_.contains(kind)) kernels_.emplace(kind, choose(call, multiprocessors));
+  return kernels_.at(kind);
+}
+
+Kernel Products::prepare(const KernelCall& call) {
+  Kernel alone = kernel_for(call, 0);
+  if (!call.is_beside_collectives || multiprocessors_ < 2 * kBackgroundMultiprocessors) return alone;
+  // A kernel that counts on every multiprocessor would need a second wave for those that a collective holds.
+  Kernel beside = kernel_for(call, multiprocessors_ - kBackgroundMultiprocessors);
+  return [alone = std::move(alone), beside = std::move(beside)](const KernelCall& launch) {
+    (launch.is_beside_collectives ? beside : alone)(launch);
   };
 }
 

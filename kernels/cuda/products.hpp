@@ -1,31 +1,39 @@
 #pragma once
 
-#include <cublasLt.h>
-
 #include <array>
 #include <map>
-#include <memory>
+#include <set>
 
-#include "runtime/device.hpp"
+#include "kernels/cuda/matmul.hpp"
 
 namespace weft::cuda {
 
-/// Matrix products through cuBLASLt, with the bias and the addend in its epilogue. It asks for an algorithm once for
-/// each kind of product, and must outlive the kernels that it prepares.
+/// Chooses how each kind of matrix product runs, once: by which of cuBLASLt's algorithms, and whether its epilogue is
+/// a kernel of its own. It must outlive the kernels that it prepares.
 class Products {
  public:
-  explicit Products(cudaStream_t stream);
+  /// `device` times the choices, on the call's own operands.
+  Products(Device& device, const Queue& queue, const Target& target, int multiprocessors);
 
   Kernel prepare(const KernelCall& call);
+  /// What cuBLASLt has declined.
+  [[nodiscard]] const std::set<std::string>& notices() const { return notices_; }
 
  private:
-  class Plan;
-  /// Null if cuBLASLt has no algorithm for it.
-  std::shared_ptr<const Plan> plan_for(const KernelCall& call, bool with_bias);
+  /// For that many multiprocessors; 0 for all.
+  Kernel kernel_for(const KernelCall& call, int multiprocessors);
+  Kernel choose(const KernelCall& call, int multiprocessors);
+  /// The product without its epilogue or else without its bias, and then that.
+  Kernel in_two_kernels(const KernelCall& call, int multiprocessors);
+  Kernel fastest(const std::vector<Kernel>& kernels, const KernelCall& call);
 
-  cudaStream_t stream_;
-  std::unique_ptr<cublasLtContext, void (*)(cublasLtHandle_t)> handle_;
-  std::map<std::array<int64_t, 10>, std::shared_ptr<const Plan>> plans_;
+  Device& device_;
+  Queue queue_;
+  bool may_time_;
+  int multiprocessors_;
+  CublasLt handle_;
+  std::map<std::array<int64_t, 15>, Kernel> kernels_;
+  std::set<std::string> notices_;
 };
 
 }  // namespace weft::cuda

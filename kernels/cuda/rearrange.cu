@@ -26,7 +26,7 @@ __global__ void rearrange_kernel(const Unit* from, Loops loops, int64_t units, U
 
 /// Returns false unless the runs and their addresses are whole units.
 template <class Unit>
-bool rearrange_as(cudaStream_t stream, const Rearrange& op, DeviceAddress from, const Tensor& out) {
+bool rearrange_as(const Queue& queue, const Rearrange& op, DeviceAddress from, const Tensor& out) {
   constexpr int64_t kUnit = sizeof(Unit);
   const int64_t element = size_of(out.type.dtype);
   // Every stride is a multiple of the run.
@@ -41,21 +41,21 @@ bool rearrange_as(cudaStream_t stream, const Rearrange& op, DeviceAddress from, 
     loops.at[loops.depth++] = {loop->count, loop->stride * element / kUnit};
   }
   const int64_t units = out.type.bytes() / kUnit;
-  launch_for(stream, rearrange_kernel<Unit>, units, static_cast<const Unit*>(from.raw), loops, units, out.data<Unit>());
+  launch_for(queue, rearrange_kernel<Unit>, units, static_cast<const Unit*>(from.raw), loops, units, out.data<Unit>());
   return true;
 }
 
 }  // namespace
 
-void rearrange(cudaStream_t stream, const KernelCall& call) {
+void rearrange(const Queue& queue, const KernelCall& call) {
   const auto& op = call.op_as<Rearrange>();
   const Tensor& out = call.outputs[0];
   const int64_t start = op.starts.at(out.origin[0]);
   if (start == Rearrange::kZeros)
-    return check(cudaMemsetAsync(out.address.raw, 0, out.type.bytes(), stream), "clearing a tensor");
+    return check(cudaMemsetAsync(out.address.raw, 0, out.type.bytes(), queue.stream), "clearing a tensor");
   const DeviceAddress from = call.inputs[0].address + start * size_of(out.type.dtype);
-  if (!rearrange_as<Access<uint32_t, 4>>(stream, op, from, out) && !rearrange_as<uint32_t>(stream, op, from, out)) {
-    rearrange_as<uint16_t>(stream, op, from, out);
+  if (!rearrange_as<Access<uint32_t, 4>>(queue, op, from, out) && !rearrange_as<uint32_t>(queue, op, from, out)) {
+    rearrange_as<uint16_t>(queue, op, from, out);
   }
 }
 

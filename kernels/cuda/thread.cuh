@@ -138,20 +138,17 @@ __device__ T across_row(T value, Combine combine) {
 
 /// One dropout site in one step.
 struct Mask {
-  uint64_t seed;
-  int64_t step;
+  const DeviceScalars* scalars;
   uint64_t site;
   int32_t threshold;
   float scale;
 
-  Mask(const StepScalars& scalars, uint64_t site_key, float probability)
-      : seed(scalars.seed),
-        step(scalars.step),
-        site(site_key),
-        threshold(drop_threshold(probability)),
-        scale(keep_scale(probability)) {}
+  Mask(const DeviceScalars* step, uint64_t site_key, float probability)
+      : scalars(step), site(site_key), threshold(drop_threshold(probability)), scale(keep_scale(probability)) {}
 
-  [[nodiscard]] __device__ uint64_t row_key(int32_t row) const { return dropout_key(seed, step, site, row); }
+  [[nodiscard]] __device__ uint64_t row_key(int32_t row) const {
+    return dropout_key(scalars->seed, scalars->step, site, row);
+  }
   [[nodiscard]] __device__ float factor(uint64_t key, int64_t counter) const {
     if (threshold == 0) return 1;
     return static_cast<int32_t>(draw32(key, static_cast<uint32_t>(counter)) >> 8) < threshold ? 0 : scale;

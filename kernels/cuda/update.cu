@@ -23,14 +23,15 @@ __global__ void sum_squares_kernel(const float* x, int64_t elements, double* par
 }
 
 struct AdamState {
-  float *weights, *gradients, *firsts, *seconds;
+  float *weights, *firsts, *seconds;
+  const float* gradients;
   BFloat16* rounded;
   const double* squared_norm;
   int64_t elements;
 };
 
 template <int N>
-__global__ void adamw_kernel(AdamState state, AdamFactors factors) {
+__global__ void adamw_kernel(AdamState state, const AdamFactors* of_step) {
   const int64_t at = thread_index() * N;
   if (at >= state.elements) return;
   Pack<N> weights = load<N>(state.weights + at);
@@ -38,7 +39,7 @@ __global__ void adamw_kernel(AdamState state, AdamFactors factors) {
   Pack<N> squares = load<N>(state.seconds + at);
   const Pack<N> gradients = load<N>(state.gradients + at);
   const auto norm = static_cast<float>(sqrt(*state.squared_norm));
-  store(Pack<N>{}, state.gradients + at);
+  const AdamFactors factors = *of_step;
   if (!(norm <= FLT_MAX)) return;
   const float clipped = factors.clip > 0 ? fminf(1, factors.clip / (norm + 1e-6F)) : 1;
 #pragma unroll
@@ -55,29 +56,41 @@ __global__ void adamw_kernel(AdamState state, AdamFactors factors) {
   if (state.rounded != nullptr) store(weights, state.rounded + at);
 }
 
+/// The numbers travel as its argument, so the host has no buffer to keep until they have arrived.
+__global__ void write_scalars_kernel(DeviceScalars scalars, DeviceScalars* out) {
+  if (threadIdx.x == 0) *out = scalars;
+}
+
 }  // namespace
 
-void sum_squares(cudaStream_t stream, const KernelCall& call) {
+void write_scalars(const Queue& queue, const StepScalars& scalars) {
+  const DeviceScalars all{scalars.seed, scalars.step, scalars.loss_scale, adam_factors(scalars, false),
+                          adam_factors(scalars, true)};
+  launch(queue, write_scalars_kernel, 1, dim3(kWarp), all, queue.scalars);
+}
+
+void sum_squares(const Queue& queue, const KernelCall& call) {
   const int64_t elements = call.inputs[0].type.elements();
   const int64_t blocks = call.workspace.type.bytes() / size_of(DType::kF64);
   auto* partial = workspace_of<double>(call, std::max<int64_t>(blocks, 1));
   with_packs_of<float>(call, elements, [&]<int N>(PackOf<float, N>) {
-    launch(stream, sum_squares_kernel<N>, blocks, dim3(kThreads), call.inputs[0].data<float>(), elements, partial);
+    launch(queue, sum_squares_kernel<N>, blocks, dim3(kThreads), call.inputs[0].data<float>(), elements, partial);
   });
-  sum_terms(stream, partial, blocks, 1.0 / call.op_as<SumSquares>().replicas, call.addends[0], call.outputs[0]);
+  sum_terms(queue, partial, blocks, 1.0 / call.op_as<SumSquares>().replicas, call.addends[0], call.outputs[0]);
 }
 
-void adamw(cudaStream_t stream, const KernelCall& call) {
+void adamw(const Queue& queue, const KernelCall& call) {
   const auto& op = call.op_as<AdamW>();
   const AdamState state{call.outputs[0].data<float>(),
                         call.outputs[1].data<float>(),
                         call.outputs[2].data<float>(),
-                        call.outputs[3].data<float>(),
-                        op.rounds ? call.outputs[4].data<BFloat16>() : nullptr,
+                        call.inputs[3].data<float>(),
+                        op.rounds ? call.outputs[3].data<BFloat16>() : nullptr,
                         call.inputs[4].data<double>(),
                         call.inputs[0].type.elements()};
   with_packs_of<float>(call, state.elements, [&]<int N>(PackOf<float, N>) {
-    launch_for(stream, adamw_kernel<N>, state.elements / N, state, adam_factors(call.scalars, op.decays));
+    launch_for(queue, adamw_kernel<N>, state.elements / N, state,
+               op.decays ? &queue.scalars->decaying : &queue.scalars->plain);
   });
 }
 

@@ -77,6 +77,26 @@ std::vector<Piece> clipped(const std::vector<Piece>& pieces, const Interval& kep
   return inside;
 }
 
+/// The same for a shard whose rows lie apart. `kept` then counts what lies between them too.
+std::vector<Piece> clipped(const std::vector<Piece>& pieces, const Interval& kept, const Pitch& pitch) {
+  if (!pitch.is_strided()) return clipped(pieces, kept);
+  const auto own_before = [&](int64_t place) {
+    return place <= 0 ? 0 : place / pitch.stride * pitch.width + std::min(place % pitch.stride, pitch.width);
+  };
+  const int64_t first = own_before(kept.first);
+  std::vector<Piece> inside = clipped(pieces, {first, own_before(kept.first + kept.count) - first});
+  for (Piece& piece : inside) {
+    const int64_t own = first + piece.local_first;
+    piece.local_first = own / pitch.width * pitch.stride + own % pitch.width - kept.first;
+  }
+  return inside;
+}
+
+/// How a piece lies in its chunk.
+Pitch pitch_of(const ParameterShard& shard, const Piece& piece) {
+  return piece.region.rows.count > 1 ? shard.weight.pitch : Pitch{};
+}
+
 Spot spot_of(const Operand& operand, const RankState& state) {
   return {state.stage().offset_of(operand) + state.program.zero_place(state.rank) * operand.place_bytes,
           state.stage().is_stored(operand)};
@@ -96,7 +116,7 @@ std::vector<Piece> pieces_of(const ParameterShard& shard, const Program& program
   std::vector<Piece> pieces = clipped(
       cut(flatten(global, local, origin, 0, storage.row_dims, storage.first_row),
           flatten(global, local, origin, storage.row_dims, global.size(), storage.first_column), storage.rows()),
-      {data_place % chunk.shards * part - shard.first, part});
+      {data_place % chunk.shards * part - shard.first, part}, shard.weight.pitch);
   // Replicas take turns, so that all of them share in a save.
   const Axes replica_axes = without(mesh.stage_axes(), shard.weight.spec.splitting_axes());
   const Axes beside_data = without(replica_axes, {mesh.axis(kDataAxis)});
@@ -138,15 +158,31 @@ uint64_t checksum(const Storage& storage, const Region& region, std::span<const 
 void RankState::read(const ParameterShard& shard, StateKind kind, const Piece& piece, std::span<float> values) const {
   beat();
   const Operand& from = stage().chunks[shard.chunk].*kind;
-  if (from.present()) return arena.read(spot_of(from, *this), from.type.dtype, piece.local_first, values);
-  std::ranges::fill(values, 0.0F);
+  if (!from.present()) {
+    std::ranges::fill(values, 0.0F);
+    return;
+  }
+  const Pitch pitch = pitch_of(shard, piece);
+  if (!pitch.is_strided()) return arena.read(spot_of(from, *this), from.type.dtype, piece.local_first, values);
+  // One long transfer costs less than one for each row.
+  std::vector<float> all(pitch.extent(std::ssize(values)));
+  arena.read(spot_of(from, *this), from.type.dtype, piece.local_first, all);
+  for (int64_t row = 0; row < piece.region.rows.count; ++row)
+    std::copy_n(&all[row * pitch.stride], pitch.width, &values[row * pitch.width]);
 }
 
 void RankState::write(const ParameterShard& shard, StateKind kind, const Piece& piece,
                       std::span<const float> values) const {
   beat();
   const Operand& to = stage().chunks[shard.chunk].*kind;
-  if (to.present()) arena.write(spot_of(to, *this), to.type.dtype, piece.local_first, values);
+  if (!to.present()) return;
+  const Pitch pitch = pitch_of(shard, piece);
+  if (!pitch.is_strided()) return arena.write(spot_of(to, *this), to.type.dtype, piece.local_first, values);
+  std::vector<float> all(pitch.extent(std::ssize(values)));
+  arena.read(spot_of(to, *this), to.type.dtype, piece.local_first, all);
+  for (int64_t row = 0; row < piece.region.rows.count; ++row)
+    std::copy_n(&values[row * pitch.width], pitch.width, &all[row * pitch.stride]);
+  arena.write(spot_of(to, *this), to.type.dtype, piece.local_first, all);
 }
 
 void fill_state(const RankState& state, StateKind kind, const PieceReader& read) {

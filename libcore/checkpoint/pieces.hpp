@@ -13,7 +13,7 @@ namespace weft {
 
 /// A bounded run of a shard's elements, and the region of the stored tensor that they are.
 struct Piece {
-  int64_t local_first = 0;  ///< in the part of its chunk that the rank keeps
+  int64_t local_first = 0;  ///< in the part of its chunk that the rank keeps; its rows lie as the shard's do
   Region region;
   bool is_owned = true;  ///< of all the ranks that hold these elements, exactly one owns them
 };

@@ -6,6 +6,7 @@
 #include "compile/chores.hpp"
 #include "compile/passes.hpp"
 #include "memory/eviction.hpp"
+#include "program/gradient_writes.hpp"
 
 namespace weft {
 namespace {
@@ -189,9 +190,12 @@ void pace_reductions(const Stage& stage, const Moments& moments, std::vector<Vis
 class MoveWriter {
  public:
   MoveWriter(const StatePlan& plan, Program& program, Stage& stage)
-      : plan_(plan), program_(program), stage_(stage), moments_(stage) {}
+      : plan_(plan), program_(program), stage_(stage), moments_(stage), writes_(gradient_writes(stage)) {
+    for (std::vector<GradientWrite>& own : writes_) std::ranges::stable_sort(own, {}, &GradientWrite::chunk);
+  }
 
   /// Moves of one moment keep the order of their visits, so a block's last holder has left before the next one comes.
+  /// Those that belong to the instruction after them come last.
   void run() {
     std::vector<Visit> reads = VisitFinder(stage_, moments_, &Chunk::whole_weights).visits(stage_.weight_blocks);
     std::vector<Visit> writes = VisitFinder(stage_, moments_, &Chunk::whole_gradients).visits(stage_.gradient_blocks);
@@ -203,7 +207,9 @@ class MoveWriter {
     for (const Visit& visit : writes) {
       if (program_.has_backward) flush(visit);
     }
-    std::ranges::stable_sort(stage_.moves, {}, [](const Move& move) { return std::pair(move.action, move.before); });
+    std::ranges::stable_sort(stage_.moves, {}, [](const Move& move) {
+      return std::tuple(move.action, move.before, move.kind == MoveKind::kOverwrite);
+    });
   }
 
  private:
@@ -221,12 +227,31 @@ class MoveWriter {
     const Chunk& chunk = stage_.chunks[visit.chunk];
     const ChunkPlan& own = plan_.chunks[visit.chunk];
     bind(visit.used.first, chunk.whole_gradients, visit.block);
-    if (chunk.shards > 1 || own.offload != Offload::kNone) {  // or else AdamW has cleared all of it
-      spread({visit.used.first, visit.used.first}, {Errand::kClear, visit.chunk, {}},
-             [&] { return Block{Copy{{}, chunk.whole_gradients}}; });
-    }
+    const std::vector<bool> is_written = overwrite_first_terms(visit);
+    const int kind = clearings_.try_emplace({visit.chunk, is_written}, count_of(clearings_)).first->second;
+    spread({visit.used.first, visit.used.first}, {Errand::kClear, kind, {}},
+           [&] { return clear_gradients(chunk, is_written, stage_); });
     spread({std::max(visit.used.end, visit.not_before), visit.free.end}, {Errand::kFlush, visit.chunk, visit.turn},
            [&] { return flush_gradients(chunk, own, visit.turn, program_, stage_); });
+  }
+
+  /// Returns which of the chunk's parameters get a term in the visit.
+  std::vector<bool> overwrite_first_terms(const Visit& visit) {
+    std::vector<bool> is_written(stage_.chunks[visit.chunk].parameters.size());
+    int left = count_of(is_written);
+    for (int action = moments_.at(visit.used.first, {}, 0).action;
+         left > 0 && moments_.start_of(action) < visit.used.end; ++action) {
+      if (!stage_.timeline[action].runs_block()) continue;
+      const std::vector<GradientWrite>& all = writes_[stage_.block_of(stage_.timeline[action])];
+      for (const GradientWrite& write : std::ranges::equal_range(all, visit.chunk, {}, &GradientWrite::chunk)) {
+        const int64_t moment = moments_.start_of(action) + write.at;
+        if (moment < visit.used.first || moment >= visit.used.end || is_written[write.first]) continue;
+        std::fill(is_written.begin() + write.first, is_written.begin() + write.end, true);
+        left -= write.end - write.first;
+        stage_.moves.push_back({action, write.at, MoveKind::kOverwrite, write.output});
+      }
+    }
+    return is_written;
   }
 
   void bind(int64_t moment, const Operand& whole, int block) {
@@ -263,6 +288,8 @@ class MoveWriter {
   Program& program_;
   Stage& stage_;
   Moments moments_;
+  std::vector<std::vector<GradientWrite>> writes_;              ///< of each block, by chunk
+  std::map<std::pair<int, std::vector<bool>>, int> clearings_;  ///< a number for each chunk and what is written of it
   std::map<std::tuple<Errand, int, Turn>, std::vector<int>> chores_of_;
 };
 

@@ -44,10 +44,10 @@ void add_completion(const Chunk& chunk, const ChunkPlan& plan, const Operand& gr
 
 Compute adamw_of(const Chunk& chunk, const Stage& stage) {
   const bool rounds = chunk.weight.buffer != chunk.master.buffer;
-  const std::vector state{chunk.master, chunk.gradient, chunk.first_moment, chunk.second_moment};
+  const std::vector state{chunk.master, chunk.first_moment, chunk.second_moment};
   Compute step{std::make_shared<AdamW>(stage.parameters[chunk.parameters.front()].parameter.decays(), rounds), state,
                state};
-  step.inputs.push_back(stage.totals.view(1, {}));
+  step.inputs.insert(step.inputs.end(), {chunk.gradient, stage.totals.view(1, {})});
   if (rounds) step.outputs.push_back(chunk.weight);
   return step;
 }
@@ -63,6 +63,29 @@ Block fetch_weights(const Chunk& chunk, Program& program, const Stage& stage) {
   }
   if (chunk.shards > 1)
     block.emplace_back(over_shards(CollectiveKind::kAllGather, chunk, own, chunk.whole_weights, program));
+  return block;
+}
+
+Block clear_gradients(const Chunk& chunk, const std::vector<bool>& is_written, const Stage& stage) {
+  const Operand& whole = chunk.whole_gradients;
+  const bool is_pooled = holds_blocks(stage.pool_of(whole));
+  std::vector<std::array<int64_t, 2>> ranges;
+  const auto clear = [&](int64_t first, int64_t end) {
+    if (first >= end) return;
+    if (ranges.empty() || ranges.back()[1] < first) ranges.push_back({first, end});
+    ranges.back()[1] = std::max(ranges.back()[1], end);
+  };
+  int64_t covered = 0;
+  for (size_t place = 0; place < is_written.size(); ++place) {
+    const ParameterShard& shard = stage.parameters[chunk.parameters[place]];
+    const int64_t end = shard.first + shard.gradient.pitch.extent(shard.gradient.type.elements());
+    if (is_pooled) clear(covered, shard.first);
+    if (!is_written[place]) clear(shard.first, end);
+    covered = std::max(covered, end);
+  }
+  if (is_pooled) clear(covered, whole.type.elements());
+  Block block;
+  for (const auto& [first, end] : ranges) block.emplace_back(Copy{{}, whole.view(first, {end - first})});
   return block;
 }
 

@@ -9,6 +9,10 @@ namespace weft {
 /// Makes the chunk's weights whole on this rank. Empty if they always are.
 Block fetch_weights(const Chunk& chunk, Program& program, const Stage& stage);
 
+/// Zeroes what the passes will not write of the chunk's whole gradients: the other parameters and, in a block that
+/// other chunks have used, the padding.
+Block clear_gradients(const Chunk& chunk, const std::vector<bool>& is_written, const Stage& stage);
+
 /// Which of a chunk's stays in a step this is.
 struct Turn {
   bool is_first = true;

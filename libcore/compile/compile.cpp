@@ -43,7 +43,7 @@ Graph shard_graph(const Graph& forward, const Plan& plan, Passes passes, const D
 
 Graph fuse_graph(Graph sharded, const Plan& plan, Checks checks, const DumpSink& dump) {
   if (!sharded.gradients.empty()) sharded = recompute(std::move(sharded), plan);
-  Graph fused = add_relays(fuse(std::move(sharded), plan), plan);
+  Graph fused = add_relays(fuse_rotations(fuse(std::move(sharded), plan), plan), plan);
   if (checks == Checks::kNone) return fused;
   return checked("5-fuse", std::move(fused), &plan.mesh, dump);
 }
@@ -57,14 +57,15 @@ Program lower_graph(const Graph& fused, const Plan& plan, Checks checks, const D
     return program;
   };
   Program program = pass("6-cut", cut_stages(fused, plan), {verify_instructions});
-  program = pass("7-expand", expand_head(std::move(program), plan), {});
+  program = pass("7-expand", add_epilogues(merge_products(expand_head(std::move(program), plan))), {});
   program = pass("8-schedule", add_moves(add_timelines(std::move(program), plan.schedule), plan),
-                 {verify_instructions, verify_timelines, verify_moves});
+                 {verify_instructions, verify_timelines, verify_moves, verify_gradients});
   return pass("9-allocate", allocate(std::move(program)), {verify_memory});
 }
 
 void verify(const Program& program) {
-  for (const auto verifier : {verify_instructions, verify_timelines, verify_moves, verify_memory}) verifier(program);
+  for (const auto verifier : {verify_instructions, verify_timelines, verify_moves, verify_gradients, verify_memory})
+    verifier(program);
 }
 
 Program compile(const Graph& forward, Plan plan, Passes passes, const DumpSink& dump) {

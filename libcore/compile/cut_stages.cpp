@@ -5,6 +5,8 @@
 #include "compile/passes.hpp"
 #include "compile/state.hpp"
 #include "graph/ops/attention.hpp"
+#include "graph/ops/loss.hpp"
+#include "graph/ops/product.hpp"
 #include "graph/ops/relay.hpp"
 #include "graph/ops/reshard.hpp"
 
@@ -87,7 +89,8 @@ class StageCutter {
       }
       const ValueId addend = node.addends[i];
       compute.addends.push_back(addend == kNone ? Operand{} : read(addend));
-      compute.outputs.push_back(write(node.outputs[i], addend, index));
+      const int spent = node.op->overwrites(static_cast<int>(i));
+      compute.outputs.push_back(write(node.outputs[i], spent >= 0 ? node.inputs[spent] : addend, index));
     }
     return compute;
   }
@@ -152,11 +155,13 @@ class StageCutter {
   std::map<std::pair<ValueId, int>, Operand> operands_;
 };
 
-/// Ranks that repeat one another's attention must get the same bits, or their replicas of the weights would drift.
-bool repeats_attention(const Graph& graph, const Mesh& mesh) {
+/// Whether several ranks compute the very same result of such an op. They must get the same bits, or their replicas of
+/// the weights would drift.
+bool is_repeated(std::string_view op, const Graph& graph, const Mesh& mesh) {
   return std::ranges::any_of(graph.nodes, [&](const Node& node) {
-    return node.op->name() == AttentionGrad::kName &&
-           graph.values[node.outputs[0]].spec.splitting_axes() != mesh.stage_axes();
+    if (node.op->name() != op) return false;
+    const ShardSpec& spec = graph.values[node.outputs[0]].spec;
+    return std::ranges::any_of(mesh.stage_axes(), [&](int axis) { return !spec.uses(axis); });
   });
 }
 
@@ -168,7 +173,9 @@ Program cut_stages(const Graph& graph, const Plan& plan) {
   program.rank_of_stage = plan.schedule.rank_of_stage;
   program.zero_group = plan.zero_group;
   program.loss_replicas = plan.mesh.size(without(plan.mesh.stage_axes(), graph.values[graph.result].spec.partial));
-  program.target.deterministic = plan.target.deterministic || repeats_attention(graph, plan.mesh);
+  program.target.deterministic = plan.target.deterministic || is_repeated(AttentionGrad::kName, graph, plan.mesh);
+  program.target.repeats_products =
+      is_repeated(Product::kName, graph, plan.mesh) || is_repeated(HeadLoss::kName, graph, plan.mesh);
   program.stages.resize(plan.mesh.size(kPipelineAxis));
   for (int index = 0; index < plan.stages(); ++index) {
     program.stages.at(program.rank_of_stage[index])

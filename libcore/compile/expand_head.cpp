@@ -39,9 +39,11 @@ void expand(const Compute& head, const HeadLoss& op, const std::set<int>& read, 
   const int64_t run = tokens_in_run(tokens, classes * size_of(weight.type.dtype), plan.most_logits_bytes);
 
   const Operand logits_buffer = stage.add_buffer("logits", Pool::kScratch, {weight.type.dtype, {run, classes}});
-  const Operand own_buffer = stage.add_buffer("logit_stats", Pool::kScratch, {DType::kF32, {run}});
-  const Operand all_buffer =
-      shards == 1 ? own_buffer : stage.add_buffer("all_logit_stats", Pool::kScratch, {DType::kF32, {shards, run}});
+  const auto statistics = [&](const char* name, Shape shape) {
+    return shards > 1 ? stage.add_buffer(name, Pool::kScratch, {DType::kF32, std::move(shape)}) : Operand{};
+  };
+  const Operand own_buffer = statistics("logit_stats", {run});
+  const Operand all_buffer = statistics("all_logit_stats", {shards, run});
   const auto product = [](const char* lhs, const char* rhs, const char* out) {
     return std::make_shared<Product>(lhs, rhs, out);
   };
@@ -58,8 +60,6 @@ void expand(const Compute& head, const HeadLoss& op, const std::set<int>& read, 
     const Operand hidden = head.inputs[0].view(first * width, {count, width});
     const Operand targets = head.inputs[2].view(first, {count});
     const Operand logits = logits_buffer.view(0, {count, classes}, {{{}, vocabulary_axes}, {}});
-    const Operand own = own_buffer.view(0, {count});
-    const Operand all = all_buffer.view(0, {shards, count});
 
     Compute scoring{product("th", "vh", "tv"), {hidden, weight}, {logits}};
     if (has_bias) scoring.inputs.push_back(head.inputs[3]);
@@ -68,8 +68,11 @@ void expand(const Compute& head, const HeadLoss& op, const std::set<int>& read, 
       const Operand hits = stage.totals.view(2, {});
       block.emplace_back(Compute{std::make_shared<LogitHits>(op.vocabulary), {logits, targets}, {hits}, {hits}});
     }
-    block.emplace_back(Compute{std::make_shared<LogitStats>(op.vocabulary), {logits, targets}, {own}});
+    Compute loss{std::make_shared<LogitLoss>(op.vocabulary, op.with_gradients), {logits, targets}, {head.outputs[0]}};
     if (shards > 1) {
+      const Operand own = own_buffer.view(0, {count});
+      const Operand all = loss.inputs.emplace_back(all_buffer.view(0, {shards, count}));
+      block.emplace_back(Compute{std::make_shared<LogitStats>(op.vocabulary), {logits, targets}, {own}});
       block.emplace_back(Collective{CollectiveKind::kAllGather,
                                     program.group({vocabulary_axes}),
                                     own,
@@ -78,8 +81,6 @@ void expand(const Compute& head, const HeadLoss& op, const std::set<int>& read, 
                                     stage.virtuals.back().layers.back(),
                                     "each token's log-sum-exp"});
     }
-    Compute loss{
-        std::make_shared<LogitLoss>(op.vocabulary, op.with_gradients), {logits, targets, all}, {head.outputs[0]}};
     loss.addends = loss.outputs;
     if (op.with_gradients) loss.outputs.push_back(logits);
     block.emplace_back(std::move(loss));

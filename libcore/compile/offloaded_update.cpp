@@ -8,10 +8,10 @@
 namespace weft {
 namespace {
 
-// Places among AdamW's operands.
-constexpr size_t kGradient = 1;
-constexpr size_t kNorm = 4;     // of its inputs
-constexpr size_t kRounded = 4;  // of its outputs
+// Places among AdamW's operands. Those before the gradient are both inputs and outputs.
+constexpr size_t kGradient = 3;  // of its inputs
+constexpr size_t kNorm = 4;
+constexpr size_t kRounded = 3;  // of its outputs
 
 constexpr size_t kTilesAtOnce = 3;
 
@@ -31,16 +31,18 @@ class Tiler {
     for (int64_t first = 0; first < elements; first += tile_elements_) {
       Tile tile;
       Compute step = whole;
-      for (size_t i = 0; i < step.outputs.size(); ++i) {
-        const Operand home = step.outputs[i] =
-            whole.outputs[i].view(first, {std::min(tile_elements_, elements - first)});
-        if (stage_.is_stored(home) != steps_in_store_) {
-          const Operand staged = step.outputs[i] = staging(i, home.type);
-          if (i != kRounded) tile.coming.push_back(chore(Copy{home, staged}));
-          if (i != kGradient) tile.going.push_back(chore(Copy{staged, home}));
-        }
-        if (i != kRounded) step.inputs[i] = step.outputs[i];
-      }
+      auto bring = [&, next = size_t{0}](const Operand& all, bool is_read, bool is_written) mutable {
+        Operand home = all.view(first, {std::min(tile_elements_, elements - first)});
+        const size_t place = next++;
+        if (stage_.is_stored(home) == steps_in_store_) return home;
+        Operand staged = staging(place, home.type);
+        if (is_read) tile.coming.push_back(chore(Copy{home, staged}));
+        if (is_written) tile.going.push_back(chore(Copy{staged, home}));
+        return staged;
+      };
+      for (size_t i = 0; i < kGradient; ++i) step.inputs[i] = step.outputs[i] = bring(whole.inputs[i], true, true);
+      step.inputs[kGradient] = bring(whole.inputs[kGradient], true, false);
+      if (step.outputs.size() > kRounded) step.outputs[kRounded] = bring(whole.outputs[kRounded], false, true);
       if (steps_in_store_ && !norm_.present()) {
         norm_ = stage_.add_buffer("norm", Pool::kStore, whole.inputs[kNorm].type);
         tile.coming.push_back(chore(Copy{whole.inputs[kNorm], norm_}));

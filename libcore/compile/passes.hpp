@@ -34,6 +34,9 @@ Graph insert_reshards(Graph graph, const Plan& plan, const Placement& placement)
 /// reads their sum.
 Graph fuse(Graph graph, const Plan& plan);
 
+/// Rotates queries and keys in one op, which also takes in the RMS norms of their heads; and their gradients likewise.
+Graph fuse_rotations(Graph graph, const Plan& plan);
+
 /// Has every stage between a value's maker and its reader pass it on, so that messages go only to neighbours.
 Graph add_relays(Graph graph, const Plan& plan);
 
@@ -42,6 +45,13 @@ Program cut_stages(const Graph& graph, const Plan& plan);
 
 /// Replaces each HeadLoss with products and loss kernels over bounded runs of tokens.
 Program expand_head(Program program, const Plan& plan);
+
+/// Makes one product of those whose weights lie together and that share an input, as Q, K and V do; and of their
+/// gradients. What they wrote or read becomes columns of one buffer.
+Program merge_products(Program program);
+
+/// On a GPU in bf16, moves GELUs and biases' gradients into the products beside them.
+Program add_epilogues(Program program);
 
 /// Adds the update, and the moves that fetch each chunk's weights before their use and pass its gradients on after it.
 Program add_moves(Program program, const Plan& plan);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "memory/chunking.hpp"
 
@@ -34,6 +35,23 @@ void add_chunk_buffers(const ChunkPlan& wanted, const TensorType& whole, bool ha
   chunk.second_moment = add("second_moments", home(Offload::kOptimizer), DType::kF32, part);
 }
 
+/// Closes up the group's parameters from where its first starts. The padding of all of them then comes last.
+void close_up(const WeightGroup& group, const std::map<int, int>& shard_of, Stage& stage) {
+  const ParameterShard& lead = stage.parameters[shard_of.at(group.parameters.front())];
+  const int64_t rows = product_of(std::span(lead.weight.type.shape).first(group.row_dims));
+  int64_t stride = 0;
+  for (const int index : group.parameters) stride += stage.parameters[shard_of.at(index)].weight.type.elements() / rows;
+  for (int64_t first = lead.first; const int index : group.parameters) {
+    ParameterShard& shard = stage.parameters[shard_of.at(index)];
+    const int64_t width = shard.weight.type.elements() / rows;
+    for (Operand* operand : {&shard.weight, &shard.gradient}) {
+      operand->offset = first * size_of(operand->type.dtype);
+      if (group.row_dims > 0) operand->pitch = {width, stride};
+    }
+    shard.first = std::exchange(first, first + width);
+  }
+}
+
 }  // namespace
 
 std::map<int, int> lay_out_state(const Graph& graph, const Plan& plan, int rank, Stage& stage) {
@@ -62,6 +80,7 @@ std::map<int, int> lay_out_state(const Graph& graph, const Plan& plan, int rank,
       if (chunk.whole_gradients.present()) shard.gradient = chunk.whole_gradients.view(shard.first, shape, spec);
     }
   }
+  for (const WeightGroup& group : state.groups) close_up(group, shard_of, stage);
   return shard_of;
 }
 

@@ -109,6 +109,7 @@ void read_device(const TomlEntry& table, Cluster& cluster) {
               cluster.device = kind == "cuda" ? DeviceKind::kCuda : DeviceKind::kCpu;
             })
       .size("memory", false, cluster.gpu_memory)
+      .number("capability", false, cluster.capability, 8, 100)
       .number("launch_seconds", false, cluster.launch_seconds, 0, 1)
       .number("jitter", false, cluster.jitter, 0, 1)
       .number("product_scaling", false, cluster.product_scaling, 0, 1)
@@ -196,10 +197,11 @@ std::string to_toml(const Cluster& cluster) {
       fmt::format("name = {}\nmeasured = {}\n\n[node]\n", toml_string(cluster.name), cluster.is_measured);
   if (cluster.node_ranks > 0) text += fmt::format("ranks = {}\n", cluster.node_ranks);
   text += fmt::format("cores = {}\nmemory = {}\n\n[device]\n", cluster.node_cores, cluster.node_memory);
-  text += cluster.has_gpus() ? fmt::format("kind = \"cuda\"\nmemory = {}\nhost_bandwidth = {:.4g}\n",
-                                           cluster.gpu_memory, cluster.host_bandwidth)
-                             : fmt::format("kind = \"cpu\"\nproduct_scaling = {:.3f}\nbandwidth_scaling = {:.3f}\n",
-                                           cluster.product_scaling, cluster.bandwidth_scaling);
+  text += cluster.has_gpus()
+              ? fmt::format("kind = \"cuda\"\nmemory = {}\ncapability = {:.1f}\nhost_bandwidth = {:.4g}\n",
+                            cluster.gpu_memory, cluster.capability, cluster.host_bandwidth)
+              : fmt::format("kind = \"cpu\"\nproduct_scaling = {:.3f}\nbandwidth_scaling = {:.3f}\n",
+                            cluster.product_scaling, cluster.bandwidth_scaling);
   text += fmt::format("launch_seconds = {:.3g}\njitter = {:.3f}\noffload_bandwidth = {:.4g}{}\n",
                       cluster.launch_seconds, cluster.jitter, cluster.offload_bandwidth,
                       cluster.has_gpus() ? "" : "  # the disk's, which is not measured");

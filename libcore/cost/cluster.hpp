@@ -60,6 +60,7 @@ struct Cluster {
 
   DeviceKind device = DeviceKind::kCpu;
   int64_t gpu_memory = 0;
+  double capability = kHopper;  ///< a GPU's compute capability, which decides what cuDNN takes
   double launch_seconds = 0;
   /// On n threads, products and attention run n to the first power faster, and other ops n to the second.
   double product_scaling = 1;

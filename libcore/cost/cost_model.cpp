@@ -60,22 +60,36 @@ CostModel::CostModel(const Cluster& cluster, DType precision, int ranks, int thr
   }
 }
 
-double CostModel::op_seconds(const Op& op, const Types& inputs, const Types& outputs, bool has_addend) const {
+std::string_view CostModel::cudnn_refusal(const Op& op, const Types& inputs, const Target& target) const {
+  const auto* attention = dynamic_cast<const AttentionOp*>(&op);
+  if (attention == nullptr || !cluster_.has_gpus() || inputs[0].dtype != DType::kBF16) return {};
+  return attention->cudnn_refusal(inputs[0], target, cluster_.capability);
+}
+
+double CostModel::op_seconds(const Op& op, const Types& inputs, const Types& outputs, const Target& target,
+                             bool has_addend) const {
   if (!op.multiplies_matrices()) {
     const auto own = rates_.op_bandwidths.find(op.name());
     const double bandwidth = own != rates_.op_bandwidths.end() ? own->second : rates_.bandwidth;
     return cluster_.launch_seconds + op.traffic(inputs, outputs, has_addend) / (bandwidth * memory_speed_);
   }
-  double rate = 0;
+  const double flops = op.flops(inputs, outputs) / product_speed_;
   if (const auto* attention = dynamic_cast<const AttentionOp*>(&op)) {
+    // weft's own kernel computes in fp32, whatever it reads. The shipped profiles give it a fiftieth of cuDNN's rate.
+    const bool is_declined = !cudnn_refusal(op, inputs, target).empty();
+    const bool has_fp32 = cluster_.rates.contains(DType::kF32);
+    const Rates& own = is_declined && has_fp32 ? cluster_.rates.at(DType::kF32) : rates_;
     const Shape& queries = inputs[0].shape;
-    rate = rates_.attention.at(static_cast<double>(queries[1])) *
-           rates_.head_width.at(static_cast<double>(queries[4])) *
-           (attention->options.dropout > 0 ? rates_.attention_dropout : 1) * cluster_.efficiency.attention;
-  } else {
-    rate = rates_.products.at(product_size(op, inputs)) * cluster_.efficiency.products;
+    const double rate = own.attention.at(static_cast<double>(queries[1])) *
+                        own.head_width.at(static_cast<double>(queries[4])) *
+                        (attention->options.dropout > 0 ? own.attention_dropout : 1) * cluster_.efficiency.attention /
+                        (is_declined && !has_fp32 ? 50 : 1);
+    return cluster_.launch_seconds + flops / rate;
   }
-  return cluster_.launch_seconds + op.flops(inputs, outputs) / (rate * product_speed_);
+  // An epilogue is taken only where it is no slower than a kernel of its own.
+  const auto* product = dynamic_cast<const Product*>(&op);
+  return memory_seconds(product != nullptr ? product->epilogue_traffic(inputs, outputs) : 0) +
+         flops / (rates_.products.at(product_size(op, inputs)) * cluster_.efficiency.products);
 }
 
 double CostModel::memory_seconds(double bytes) const {

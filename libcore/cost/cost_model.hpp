@@ -30,7 +30,10 @@ class CostModel {
   CostModel(const Cluster& cluster, DType precision, int ranks, int threads);
 
   /// At local shapes.
-  [[nodiscard]] double op_seconds(const Op& op, const Types& inputs, const Types& outputs, bool has_addend) const;
+  [[nodiscard]] double op_seconds(const Op& op, const Types& inputs, const Types& outputs, const Target& target,
+                                  bool has_addend = false) const;
+  /// Why the op is attention in bf16 that a GPU would run on weft's own kernel; empty if it is not.
+  [[nodiscard]] std::string_view cudnn_refusal(const Op& op, const Types& inputs, const Target& target) const;
   /// Of reading and writing that many bytes in all.
   [[nodiscard]] double memory_seconds(double bytes) const;
   [[nodiscard]] double host_seconds(double bytes) const;

@@ -39,6 +39,11 @@ struct Pitch {
   bool operator==(const Pitch&) const = default;
 };
 
+/// The elements that a [batch, seq, ...] tensor has for each token.
+inline int64_t token_width(const TensorType& type) {
+  return type.rank() > 2 ? type.elements() / (type.shape[0] * type.shape[1]) : 0;
+}
+
 /// `rank` distinct factors, for an op that treats all dimensions alike. None is 'y' or 'z'.
 std::string any_factors(int rank);
 
@@ -61,6 +66,13 @@ class Op {
   [[nodiscard]] virtual bool is_linear() const { return false; }
   /// Whether its kernels can add another tensor to this output as they write it. That tensor may be the output itself.
   [[nodiscard]] virtual bool takes_addend(int /*output*/) const { return false; }
+  /// Whether its kernels take this operand with a Pitch of that width. The outputs are counted on after the inputs.
+  /// An addend has its output's pitch.
+  [[nodiscard]] virtual bool takes_pitch(const Types& /*inputs*/, int /*operand*/, int64_t /*width*/) const {
+    return false;
+  }
+  /// The input that its kernels can write this output over; negative for none.
+  [[nodiscard]] virtual int overwrites(int /*output*/) const { return -1; }
 
   /// Adds the nodes that compute the inputs' gradients. They must use this op's factors, whose axes they inherit.
   virtual void differentiate(Gradient& gradient) const;

@@ -12,12 +12,17 @@ enum class DeviceKind : uint8_t { kCpu, kCuda };
 /// The most multiprocessors of a GPU that a collective takes while it runs beside the passes.
 inline constexpr int kBackgroundMultiprocessors = 16;
 
+/// The compute capability from which cuDNN takes the most.
+inline constexpr double kHopper = 9.0;
+
 /// What the compiler knows about a rank's device. It is plain data, so that a job can be compiled anywhere.
 struct Target {
   int threads = 1;
   DeviceKind device = DeviceKind::kCpu;
   bool deterministic = false;  ///< forbids kernels whose order of sums varies, which only GPUs have
   bool cudnn = true;
+  /// Whether ranks repeat one another's products. They must then all take the same kernel, and none may choose by time.
+  bool repeats_products = false;
 
   [[nodiscard]] bool is_gpu() const { return device == DeviceKind::kCuda; }
 

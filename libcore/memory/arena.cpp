@@ -104,7 +104,7 @@ void allocate_stage(Stage& stage, const Program& program) {
   append_lasting(stage, Pool::kWeightBlocks, stage.weight_blocks);
   append_lasting(stage, Pool::kGradientBlocks, stage.gradient_blocks);
   append_lasting(stage, Pool::kStaging, 1);
-  append_lasting(stage, Pool::kBatch, program.microbatches);
+  append_lasting(stage, Pool::kBatch, program.microbatches + (program.current_batch_slot() != kNone ? 1 : 0));
   append_lasting(stage, Pool::kScratch, 1);
   // Only the compute stream touches what is saved, so all stages share that memory. A message's slot is ordered by
   // events of its own, so each kind of message keeps its own.

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "base/error.hpp"
+#include "memory/weight_groups.hpp"
 
 namespace weft {
 namespace {
@@ -19,6 +20,9 @@ struct Usage {
   int stage = 0;  ///< of that reader
   std::optional<Axes> partial;
   DType dtype = DType::kF32;
+  int kind = 0;  ///< parameters of one kind are reduced, counted and stepped alike
+  /// What lies in a chunk as one: the parameter's WeightGroup if it is the first there, none if it is a later one.
+  std::vector<int> members;
 };
 
 std::vector<Usage> usages_of(const Graph& graph, const Plan& plan) {
@@ -44,8 +48,19 @@ std::vector<Usage> usages_of(const Graph& graph, const Plan& plan) {
       fail("the terms of {}'s gradient are sharded differently", graph.parameters[term.parameter].name);
     partial = spec.partial;
   }
-  for (Usage& usage : usages) {
+  std::map<std::tuple<bool, bool, Axes, std::optional<Axes>>, std::vector<int>> kinds;
+  for (int index = 0; index < count_of(usages); ++index) {
+    Usage& usage = usages[index];
     if (usage.ranks.empty()) usage.ranks = {plan.schedule.rank_of_stage.back()};  // it is still loaded and saved
+    usage.members = {index};
+    Axes splitting = plan.parameter_specs[index].splitting_axes();
+    std::ranges::sort(splitting);
+    kinds[{graph.parameters[index].is_frozen, graph.parameters[index].decays(), splitting, usage.partial}].push_back(
+        index);
+  }
+  for (int kind = 0; const auto& [key, members] : kinds) {
+    for (const int index : members) usages[index].kind = kind;
+    ++kind;
   }
   return usages;
 }
@@ -67,7 +82,7 @@ class RankChunker {
     for (const std::vector<int>& group : packing.groups) {
       ChunkPlan& chunk = state.chunks.emplace_back(public_[group.front()]);
       chunk.parameters.clear();
-      for (const int item : group) chunk.parameters.push_back(public_[item].parameters.front());
+      for (const int item : group) std::ranges::copy(public_[item].parameters, std::back_inserter(chunk.parameters));
     }
     const auto chunks = [&](bool ChunkPlan::* pools) {
       return static_cast<int>(std::ranges::count(state.chunks, true, pools));
@@ -78,16 +93,6 @@ class RankChunker {
   }
 
  private:
-  /// Parameters of one class are reduced, counted and stepped alike.
-  using Class = std::tuple<bool, bool, Axes, std::optional<Axes>>;
-
-  [[nodiscard]] Class class_of(int index) const {
-    const Parameter& parameter = graph_.parameters[index];
-    Axes splitting = plan_.parameter_specs[index].splitting_axes();
-    std::ranges::sort(splitting);
-    return {parameter.is_frozen, parameter.decays(), splitting, usages_[index].partial};
-  }
-
   [[nodiscard]] int64_t room(const std::vector<int>& parameters) const {
     int64_t sum = 0;
     for (const int index : parameters) sum += room_of(graph_, plan_, index);
@@ -109,29 +114,30 @@ class RankChunker {
     return chunk;
   }
 
-  /// Shared parameters come first, in one order on all ranks, which their sums across ranks then have. A small class,
+  /// Shared parameters come first, in one order on all ranks, which their sums across ranks then have. A small kind,
   /// such as that of the norms' weights, is needed all through a pass, and would waste a block.
   void set_private_apart() {
     std::vector<int> unshared;
-    std::map<Class, std::vector<int>> classes;
+    std::map<int, std::vector<int>> kinds;
     int64_t largest = 0;
     for (int index = 0; index < count_of(usages_); ++index) {
-      if (!usages_[index].ranks.contains(rank_)) continue;
-      if (usages_[index].units.size() > 1) {
+      const Usage& usage = usages_[index];
+      if (!usage.ranks.contains(rank_) || usage.members.empty()) continue;
+      if (usage.units.size() > 1) {
         private_.push_back(chunk_of({index}, true));
         continue;
       }
       unshared.push_back(index);
-      classes[class_of(index)].push_back(index);
-      largest = std::max(largest, room({index}));
+      std::ranges::copy(usage.members, std::back_inserter(kinds[usage.kind]));
+      largest = std::max(largest, room(usage.members));
     }
-    for (const auto& [kind, members] : classes) {
+    for (const auto& [kind, members] : kinds) {
       if (room(members) >= largest) continue;
       private_.push_back(chunk_of(members, true));
-      std::erase_if(unshared, [&, &own = members](int index) { return std::ranges::binary_search(own, index); });
+      std::erase_if(unshared, [&, own = kind](int index) { return usages_[index].kind == own; });
     }
     std::ranges::stable_sort(unshared, {}, [&](int index) { return usages_[index].first_reader; });
-    for (const int index : unshared) public_.push_back(chunk_of({index}, false));
+    for (const int index : unshared) public_.push_back(chunk_of(usages_[index].members, false));
   }
 
   void choose_offload() {
@@ -169,13 +175,13 @@ class RankChunker {
 
   [[nodiscard]] ChunkProblem problem() const {
     ChunkProblem problem{{}, {}, {}, kParameterAlignment * plan_.zero_group};
-    std::map<std::tuple<Class, int, Offload>, int> kinds;
+    std::map<std::tuple<int, int, Offload>, int> kinds;
     std::map<int, int> item_of;
     for (const ChunkPlan& own : public_) {
       const int index = own.parameters.front();
       const int kind =
-          kinds.try_emplace({class_of(index), usages_[index].stage, own.offload}, kinds.size()).first->second;
-      item_of[index] = count_of(problem.items);
+          kinds.try_emplace({usages_[index].kind, usages_[index].stage, own.offload}, kinds.size()).first->second;
+      for (const int member : own.parameters) item_of[member] = count_of(problem.items);
       problem.items.push_back({room(own.parameters), kind, {own.pools_weights, own.pools_gradients}});
       problem.element_bytes[kWeightPool] = size_of(usages_[index].dtype);
     }
@@ -221,7 +227,7 @@ class RankChunker {
   const std::vector<Usage>& usages_;
   int rank_;
   std::vector<ChunkPlan> private_;
-  std::vector<ChunkPlan> public_;  ///< with one parameter each, in order of first use
+  std::vector<ChunkPlan> public_;  ///< with one parameter or WeightGroup each, in order of first use
 };
 
 }  // namespace
@@ -232,11 +238,19 @@ int64_t room_of(const Graph& graph, const Plan& plan, int parameter) {
 }
 
 std::vector<StatePlan> plan_state(const Graph& fused, const Plan& plan, const StateOptions& options) {
-  const std::vector<Usage> usages = usages_of(fused, plan);
+  std::vector<Usage> usages = usages_of(fused, plan);
+  std::vector<WeightGroup> groups = find_weight_groups(
+      fused, plan, [&](int index) { return usages[index].units.size() > 1 ? kNone : usages[index].kind; });
+  for (const WeightGroup& group : groups) {
+    for (const int index : group.parameters) usages[index].members.clear();
+    usages[group.parameters.front()].members = group.parameters;
+  }
   std::vector<StatePlan> states;
   states.reserve(plan.mesh.size(kPipelineAxis));
   for (int rank = 0; rank < plan.mesh.size(kPipelineAxis); ++rank)
     states.push_back(RankChunker(fused, plan, options, usages, rank).run());
+  for (WeightGroup& group : groups)
+    states[*usages[group.parameters.front()].ranks.begin()].groups.push_back(std::move(group));
   return states;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "graph/ops/attention.hpp"
 
 namespace weft {
 namespace {
@@ -50,7 +51,8 @@ double recompute_seconds(const PlannedJob& planned, const CostModel& costs) {
           if (compute == nullptr) continue;
           if (block == &own.forward) forward.insert(compute->op.get());
           if (block == &own.backward && forward.contains(compute->op.get()))
-            seconds += costs.op_seconds(*compute->op, compute->input_types(), compute->output_types(), false);
+            seconds += costs.op_seconds(*compute->op, compute->input_types(), compute->output_types(),
+                                        planned.training.target);
         }
       }
     }
@@ -58,15 +60,36 @@ double recompute_seconds(const PlannedJob& planned, const CostModel& costs) {
   return seconds * planned.training.microbatches / count_of(planned.training.stages);
 }
 
+/// What attention in bf16 takes of a rank's step, on average, where it does not go to cuDNN; and the reason.
+std::pair<double, std::string> declined_attention(const Program& program, const CostModel& costs) {
+  double seconds = 0;
+  std::string_view reason;
+  for (const Stage& stage : program.stages) {
+    for (const Block* block : stage.blocks()) {
+      for (const Instruction& instruction : *block) {
+        const auto* compute = std::get_if<Compute>(&instruction);
+        if (compute == nullptr || dynamic_cast<const AttentionOp*>(compute->op.get()) == nullptr) continue;
+        const std::string_view own = costs.cudnn_refusal(*compute->op, compute->input_types(), program.target);
+        if (own.empty()) continue;
+        reason = own;
+        seconds += costs.op_seconds(*compute->op, compute->input_types(), compute->output_types(), program.target);
+      }
+    }
+  }
+  return {seconds * program.microbatches / count_of(program.stages),
+          fmt::format("attention on weft's own kernel, since {}", reason)};
+}
+
 std::string limit_of(const PlannedJob& planned, const Forecast& known, const CostModel& costs, double filler_share) {
   constexpr double kLeastNamed = 0.03;
   const StageTimes& mean = known.mean;
-  const std::vector<std::pair<double, const char*>> losses{{mean.bubble, "pipeline bubble"},
+  const std::vector<std::pair<double, std::string>> losses{{mean.bubble, "pipeline bubble"},
                                                            {mean.in_passes, "tensor-parallel traffic"},
                                                            {mean.in_messages, "pipeline messages"},
                                                            {mean.in_chunks, "data-parallel traffic"},
                                                            {mean.in_offload, "offload"},
                                                            {recompute_seconds(planned, costs), "recomputation"},
+                                                           declined_attention(planned.training, costs),
                                                            {mean.compute * filler_share, "filler rows"}};
   const auto& [seconds, name] = *std::ranges::max_element(losses, {}, [](const auto& loss) { return loss.first; });
   const double share = seconds / known.step_seconds();

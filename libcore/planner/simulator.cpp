@@ -148,7 +148,7 @@ class RankClock {
     const bool has_addend = std::ranges::any_of(compute.addends, &Operand::present);
     return stage_.is_stored(compute.outputs.front())
                ? costs_.host_seconds(compute.op->traffic(inputs, outputs, has_addend))
-               : costs_.op_seconds(*compute.op, inputs, outputs, has_addend);
+               : costs_.op_seconds(*compute.op, inputs, outputs, program_.target, has_addend);
   }
 
   double seconds_of(const Collective& collective) {
@@ -219,7 +219,7 @@ class RankClock {
     for (; next_move_ < stage_.moves.size(); ++next_move_) {
       const Move& move = stage_.moves[next_move_];
       if (std::cmp_not_equal(move.action, next_) || move.before != before) return;
-      if (move.kind != MoveKind::kBind) run_chore(move);
+      if (move.kind != MoveKind::kBind && move.kind != MoveKind::kOverwrite) run_chore(move);
     }
   }
 

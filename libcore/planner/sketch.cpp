@@ -13,14 +13,15 @@
 namespace weft {
 namespace {
 
-std::vector<double> seconds_by_node(const Graph& graph, const Mesh& mesh, const CostModel& costs) {
+std::vector<double> seconds_by_node(const Graph& graph, const Plan& plan, const CostModel& costs) {
+  const Mesh& mesh = plan.mesh;
   std::map<Axes, Reach> reaches;
   std::vector<double> seconds;
   for (const Node& node : graph.nodes) {
     const Types inputs = local_types(graph, mesh, node.inputs);
     const auto* reshard = dynamic_cast<const Reshard*>(node.op.get());
     if (reshard == nullptr || !reshard->step.collective) {
-      seconds.push_back(costs.op_seconds(*node.op, inputs, local_types(graph, mesh, node.outputs), false));
+      seconds.push_back(costs.op_seconds(*node.op, inputs, local_types(graph, mesh, node.outputs), plan.target));
       continue;
     }
     const auto [reach, is_new] = reaches.try_emplace(reshard->step.axes);
@@ -46,8 +47,8 @@ Sketch::Sketch(Job job, const ModelSpec& model, const Resources& resources, cons
     const PlannedJob outline = outline_job(job, model, replica);
     const Plan& plan = outline.plan;
     const Graph sharded = shard_graph(outline.forward, plan, Passes::kForwardAndBackward);
-    const Graph fused = fuse(sharded, plan);
-    const std::vector<double> seconds = seconds_by_node(fused, plan.mesh, costs);
+    const Graph fused = fuse_rotations(fuse(sharded, plan), plan);
+    const std::vector<double> seconds = seconds_by_node(fused, plan, costs);
     const double all = std::accumulate(seconds.begin(), seconds.end(), 0.0);
     if (rows == 2) {
       each_row_ = all - one_row_;
@@ -64,7 +65,7 @@ Sketch::Sketch(Job job, const ModelSpec& model, const Resources& resources, cons
       trained_elements_ += fused.parameters[i].is_frozen ? 0 : own;
     }
     saved_bytes_ = static_cast<double>(saved_bytes_by_rank(sharded, plan).front());
-    if (job.memory.recompute != "none") find_savings(sharded, outline, seconds_by_node(sharded, plan.mesh, costs));
+    if (job.memory.recompute != "none") find_savings(sharded, outline, seconds_by_node(sharded, plan, costs));
   }
 }
 

@@ -83,7 +83,7 @@ class Pricer {
     const Signature signature = node.op->signature(inputs);
     for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = local(inputs[i], input_spec(signature.inputs[i], axes));
     for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = local(outputs[i], input_spec(signature.outputs[i], axes));
-    return costs_.op_seconds(*node.op, inputs, outputs, false);
+    return costs_.op_seconds(*node.op, inputs, outputs, plan_.target);
   }
 
   double collective_seconds(CollectiveKind kind, const Axes& axes, double bytes) {

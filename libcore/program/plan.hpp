@@ -26,11 +26,19 @@ struct ChunkPlan {
   bool is_private = false;  ///< it is no part of the chunk search, and never takes a block
 };
 
+/// Parameters that follow one another in a chunk with no padding, so that one product can take them all.
+struct WeightGroup {
+  std::vector<int> parameters;
+  /// Weights that are stored as [in, out] lie side by side, with this many dimensions as their rows; 0 for the others.
+  int row_dims = 0;
+};
+
 /// How one pipeline rank keeps its parameters.
 struct StatePlan {
   std::vector<ChunkPlan> chunks;
   int weight_blocks = 0;
   int gradient_blocks = 0;
+  std::vector<WeightGroup> groups = {};
 };
 
 /// Where each part of a model goes. One plan serves a job's training and evaluation graphs alike.

@@ -11,8 +11,9 @@ namespace {
 
 std::string operand_text(const Operand& operand, const Stage& stage) {
   const std::string offset = operand.offset == 0 ? "" : fmt::format("+{}", operand.offset);
-  return fmt::format("{}{}{}:{}", stage.buffers.at(operand.buffer).name, operand.place_bytes > 0 ? "[own]" : "", offset,
-                     to_string(operand.type));
+  const std::string stride = operand.pitch.is_strided() ? fmt::format(" by {}", operand.pitch.stride) : "";
+  return fmt::format("{}{}{}:{}{}", stage.buffers.at(operand.buffer).name, operand.place_bytes > 0 ? "[own]" : "",
+                     offset, to_string(operand.type), stride);
 }
 
 std::string operands_text(const std::vector<Operand>& operands, const Stage& stage) {
@@ -33,7 +34,7 @@ std::string memory_text(const Stage& stage) {
     text += fmt::format("  {}{}: slots of {} bytes at {}\n", to_string(pool_at(i)), owner, layout.slot_bytes,
                         join(layout.slot_offsets, ", "));
     for (const Buffer& buffer : stage.buffers) {
-      if (buffer.pool_index() == i)
+      if (buffer.pool_index() == i && buffer.bytes > 0)
         text += fmt::format("   {} at {}, {} bytes\n", buffer.name, buffer.offset, buffer.bytes);
     }
   }
@@ -69,6 +70,7 @@ std::string to_string(const Instruction& instruction, const Stage& stage, const 
 
 std::string to_string(const Move& move, const Stage& stage, const Program& program) {
   const std::string where = fmt::format("{} at {}: ", to_string(stage.timeline.at(move.action)), move.before);
+  if (move.kind == MoveKind::kOverwrite) return where + fmt::format("overwrite output {}", move.subject);
   if (move.kind == MoveKind::kBind)
     return where + fmt::format("{} take block {}", stage.buffers.at(move.subject).name, move.slot);
   return where + (move.kind == MoveKind::kRun ? "" : (move.kind == MoveKind::kStart ? "start " : "finish ")) +

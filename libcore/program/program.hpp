@@ -142,10 +142,11 @@ struct Chunk {
 };
 
 enum class MoveKind : uint8_t {
-  kBind,    ///< gives a buffer a block of its pool
-  kRun,     ///< runs a chore on the compute stream or, if it computes in the store, on the host
-  kStart,   ///< starts a collective or a copy beside that stream, after the work queued so far
-  kFinish,  ///< holds later work until it has ended
+  kBind,       ///< gives a buffer a block of its pool
+  kRun,        ///< runs a chore on the compute stream or, if it computes in the store, on the host
+  kStart,      ///< starts a collective or a copy beside that stream, after the work queued so far
+  kFinish,     ///< holds later work until it has ended
+  kOverwrite,  ///< has the next instruction write a gradient's first term, and not add it to what is there
 };
 
 /// A step of the traffic in chunks. Unlike an instruction, it belongs to one run of a pass.
@@ -153,7 +154,7 @@ struct Move {
   int action = 0;
   int before = 0;  ///< the instruction of that action's block; its size for the end
   MoveKind kind = MoveKind::kRun;
-  int subject = 0;  ///< the chore, or the buffer
+  int subject = 0;  ///< the chore, the buffer, or that instruction's output
   int slot = 0;     ///< the block; or the ticket, which a chore holds from its start to its finish
 };
 
@@ -238,6 +239,8 @@ struct Program {
   /// The index of the group, which is added if it is new.
   int group(const Group& wanted);
   [[nodiscard]] int group_size(int group) const;
+  /// A GPU copies each microbatch's inputs to one more slot, so that a captured pass serves them all. kNone elsewhere.
+  [[nodiscard]] int current_batch_slot() const { return target.is_gpu() && microbatches > 1 ? microbatches : kNone; }
   [[nodiscard]] int zero_place(int rank) const {
     return zero_group == 1 ? 0 : mesh.coordinate(rank, kDataAxis) % zero_group;
   }

@@ -11,9 +11,12 @@ void verify_instructions(const Program& program);
 /// once and after its inputs arrive, and that both ends of each message and collective agree.
 void verify_timelines(const Program& program);
 
-/// Checks that a chunk has a block, and has been filled, whenever it is used, that nothing touches what a started chore
-/// is using, and that every gradient is passed on before it loses its block.
+/// Checks that a chunk has a block, and its weights are there, whenever it is used, that nothing touches what a started
+/// chore is using, and that every gradient is passed on before it loses its block.
 void verify_moves(const Program& program);
+
+/// Checks that each gradient starts from its first term or from zeros, in every step and block, and loses no term.
+void verify_gradients(const Program& program);
 
 /// Checks that no two things that are alive together share a byte of the arena.
 void verify_memory(const Program& program);

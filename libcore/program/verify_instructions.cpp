@@ -18,11 +18,18 @@ std::string_view shape_fault(const Instruction& instruction, const Program& prog
   if (const auto* copy = std::get_if<Copy>(&instruction))
     return !copy->from.present() || copy->from.type == copy->to.type ? "" : "has unequal ends";
   const auto& compute = std::get<Compute>(instruction);
-  factor_sizes(*compute.op, compute.input_types());
+  const Types inputs = compute.input_types();
+  factor_sizes(*compute.op, inputs);
+  for (int i = 0; i < count_of(inputs) + count_of(compute.outputs); ++i) {
+    const Pitch& pitch = (i < count_of(inputs) ? compute.inputs[i] : compute.outputs[i - count_of(inputs)]).pitch;
+    if (pitch.is_strided() && !compute.op->takes_pitch(inputs, i, pitch.width))
+      return "has columns that its op does not take";
+  }
   for (int i = 0; i < count_of(compute.addends); ++i) {
     if (!compute.addends[i].present()) continue;
     if (!compute.op->takes_addend(i)) return "has an addend that its op does not take";
-    if (compute.addends[i].type != compute.outputs.at(i).type) return "has an addend unlike its output";
+    if (compute.addends[i].type != compute.outputs.at(i).type || compute.addends[i].pitch != compute.outputs[i].pitch)
+      return "has an addend unlike its output";
   }
   return "";
 }
@@ -40,7 +47,7 @@ void verify_stage(const Stage& stage, const Program& program) {
       };
       const auto check_bounds = [&](const Operand& operand) {
         const int64_t last_start = operand.offset + (program.zero_group - 1) * operand.place_bytes;
-        check(operand.offset >= 0 && last_start + operand.type.bytes() <= stage.buffers.at(operand.buffer).bytes,
+        check(operand.offset >= 0 && last_start + operand.extent() <= stage.buffers.at(operand.buffer).bytes,
               "reaches outside its buffer");
       };
       const std::string_view fault = shape_fault(instruction, program);

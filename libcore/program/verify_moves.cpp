@@ -26,7 +26,7 @@ std::vector<std::vector<Touch>> touches_of(const Stage& stage, const Block& bloc
     for (const bool writes : {false, true}) {
       for (const Operand& operand : writes ? writes_of(instruction) : reads_of(instruction)) {
         if (stage.pool_of(operand) <= Pool::kStaging)
-          all.back().push_back({operand.buffer, operand.offset, operand.offset + operand.type.bytes(), writes});
+          all.back().push_back({operand.buffer, operand.offset, operand.offset + operand.extent(), writes});
       }
     }
   }
@@ -45,7 +45,8 @@ class Traffic {
         return "touches what a started chore is using";
       if (!holds_blocks(stage_.buffers[touch.buffer].pool)) continue;
       if (use.block == kNone) return "uses a chunk that has no block";
-      if (!use.is_filled && !(is_chore && touch.writes)) return "uses a block before it is filled";
+      const bool holds_weights = stage_.buffers[touch.buffer].pool == Pool::kWeightBlocks;
+      if (holds_weights && !use.is_filled && !(is_chore && touch.writes)) return "uses a block before it is filled";
       use.is_filled = true;
       if (touch.writes != is_chore) use.is_dirty = touch.writes;  // a pass writes, or a chore reads
     }
@@ -53,6 +54,7 @@ class Traffic {
   }
 
   std::string_view take(const Move& move, const std::vector<std::vector<Touch>>& chores) {
+    if (move.kind == MoveKind::kOverwrite) return "";
     if (move.kind == MoveKind::kBind) return bind(move.subject, move.slot);
     const std::vector<Touch>& touches = chores.at(move.subject);
     if (move.kind == MoveKind::kFinish) {

@@ -42,9 +42,12 @@ struct StepScalars {
   float loss_scale = 1;  ///< one over the whole step's number of targets
   double lr = 0, beta1 = 0, beta2 = 0, eps = 0, weight_decay = 0, clip = 0;
   int64_t steps_skipped = 0;  ///< which have not aged the moments
+
+  bool operator==(const StepScalars&) const = default;
 };
 
-/// An instruction's operands. Between launches only their addresses and the scalars change.
+/// An instruction's operands. Between launches only their addresses and the last two members change, and an
+/// addend may lose its address.
 struct KernelCall {
   std::shared_ptr<const Op> op;
   std::vector<Tensor> inputs;
@@ -52,6 +55,7 @@ struct KernelCall {
   std::vector<Tensor> addends;  ///< one for each output
   Tensor workspace;
   StepScalars scalars;
+  bool is_beside_collectives = false;  ///< when it is prepared: whether it ever may be
 
   template <class ConcreteOp>
   [[nodiscard]] const ConcreteOp& op_as() const {
@@ -61,6 +65,9 @@ struct KernelCall {
 
 /// Queues one op on the compute stream.
 using Kernel = std::function<void(const KernelCall&)>;
+
+/// Queues the kernels that were captured, on the same operands, for another step.
+using Replay = std::function<void(const StepScalars&)>;
 
 /// Work on one stream runs in order; streams are ordered only by events.
 enum class Stream : uint8_t {
@@ -92,8 +99,13 @@ class Device {
   virtual Memory allocate_host(int64_t bytes) = 0;
 
   /// Does all of a kernel's set-up, before the first step. Later addresses differ from the call's by
-  /// multiples of 256 bytes.
+  /// multiples of 256 bytes. It may run the kernel, to time it.
   virtual Kernel prepare(const KernelCall& call) = 0;
+  /// Comes before any launch of attention on packed rows that hold this many documents in all, and not within a step.
+  /// Returns whether that has changed a kernel, so that what was captured is out of date.
+  virtual bool make_room_for_documents(int64_t /*documents*/) { return false; }
+  /// Records the kernels that `launch` queues, each of which has run before, and runs none. Null if it cannot.
+  virtual Replay capture(const std::function<void()>& /*launch*/) { return {}; }
 
   /// Host memory must stay untouched until the stream is synchronised.
   virtual void upload(Stream stream, DeviceAddress to, std::span<const std::byte> from) = 0;

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "base/error.hpp"
+#include "graph/ops/attention.hpp"
 
 namespace weft {
 namespace {
@@ -26,7 +28,9 @@ Executor::Executor(const Program& program, int rank, Arena& arena, Transport* tr
       blocks_(stage_.blocks()),
       touched_(stage_.slotted_pools_by_action()),
       channels_(stage_.pools.size()),
-      block_of_buffer_(stage_.buffers.size()) {
+      block_of_buffer_(stage_.buffers.size()),
+      overlaps_collectives_(std::ranges::any_of(
+          stage_.chores, [](const Instruction& chore) { return std::holds_alternative<Collective>(chore); })) {
   if (arena.bytes() < stage_.arena_bytes) fail("the arena is smaller than its program needs");
   if (transport == nullptr && program.mesh.ranks() > 1) fail("a program for several ranks needs a transport");
   if (transport != nullptr) transport->open_groups(program, rank);
@@ -75,7 +79,9 @@ void Executor::mark(const Action& action, const Instruction* instruction) {
 }
 
 int64_t Executor::offset(const Operand& operand, int microbatch) const {
-  const int slot = holds_blocks(stage_.pool_of(operand)) ? block_of_buffer_[operand.buffer] : microbatch;
+  const Pool pool = stage_.pool_of(operand);
+  int slot = holds_blocks(pool) ? block_of_buffer_[operand.buffer] : microbatch;
+  if (pool == Pool::kBatch && program_.current_batch_slot() != kNone) slot = program_.current_batch_slot();
   return stage_.offset_of(operand, slot) + zero_place_ * operand.place_bytes;
 }
 
@@ -97,7 +103,9 @@ Executor::Prepared Executor::prepare(const Compute& compute) {
     return Tensor{address(operand, 0), operand.type,
                   shard_origin(operand.type.shape, operand.spec, program_.mesh, rank_), operand.pitch};
   };
-  KernelCall call{compute.op, {}, {}, {}, tensor(compute.workspace), {}};
+  KernelCall call{compute.op, {}, {}, {}, tensor(compute.workspace), {}, overlaps_collectives_};
+  if (const auto* attention = dynamic_cast<const AttentionOp*>(compute.op.get()))
+    attends_to_documents_ = attends_to_documents_ || (attention->options.packed && program_.target.is_gpu());
   for (const Operand& operand : compute.inputs) call.inputs.push_back(tensor(operand));
   for (const Operand& operand : compute.outputs) call.outputs.push_back(tensor(operand));
   for (const Operand& operand : compute.addends) call.addends.push_back(tensor(operand));
@@ -127,10 +135,32 @@ std::span<int32_t> Executor::input(BatchInput which, int microbatch) {
   return {};
 }
 
+int64_t Executor::count_documents() {
+  int64_t most = 0;
+  for (int microbatch = 0; microbatch < program_.microbatches; ++microbatch) {
+    const std::span<const int32_t> segments = input(BatchInput::kSegments, microbatch);
+    int64_t documents = program_.micro_batch;  // a row's first may have the id that the row before ends with
+    for (size_t at = 1; at < segments.size(); ++at)
+      documents += segments[at] != segments[at - 1] && segments[at] != 0 ? 1 : 0;
+    most = std::max(most, documents);
+  }
+  return most;
+}
+
 const CollectiveCall& Executor::bound(const Collective& collective, Prepared& prepared, int microbatch) const {
   prepared.exchange.input = address(collective.input, microbatch);
   prepared.exchange.output = address(collective.output, microbatch);
   return prepared.exchange;
+}
+
+void Executor::bind(const Compute& compute, KernelCall& call, int microbatch, unsigned overwritten) const {
+  const auto point = [&](std::vector<Tensor>& tensors, const std::vector<Operand>& operands, unsigned dropped) {
+    for (size_t i = 0; i < operands.size(); ++i)
+      tensors[i].address = (dropped >> i & 1U) != 0 ? DeviceAddress{} : address(operands[i], microbatch);
+  };
+  point(call.inputs, compute.inputs, 0);
+  point(call.outputs, compute.outputs, 0);
+  point(call.addends, compute.addends, overwritten);
 }
 
 void Executor::run_instruction(const Instruction& instruction, Prepared& prepared, int microbatch,
@@ -139,13 +169,8 @@ void Executor::run_instruction(const Instruction& instruction, Prepared& prepare
     return transport_->collective(bound(*collective, prepared, microbatch));
   if (const auto* clear = std::get_if<Copy>(&instruction))
     return device_.fill_zero(Stream::kCompute, address(clear->to, microbatch), clear->to.type.bytes());
-  const auto bind = [&](std::vector<Tensor>& tensors, const std::vector<Operand>& operands) {
-    for (size_t i = 0; i < operands.size(); ++i) tensors[i].address = address(operands[i], microbatch);
-  };
-  const auto& compute = std::get<Compute>(instruction);
-  bind(prepared.call.inputs, compute.inputs);
-  bind(prepared.call.outputs, compute.outputs);
-  bind(prepared.call.addends, compute.addends);
+  bind(std::get<Compute>(instruction), prepared.call, microbatch, std::exchange(overwritten_, 0));
+  prepared.call.is_beside_collectives = open_collectives_ > 0;
   prepared.call.scalars = scalars;
   if (prepared.is_on_host) await_compute();
   prepared.kernel(prepared.call);
@@ -156,13 +181,28 @@ void Executor::run_block(int place, const StepScalars& scalars) {
   const NamedRange range(device_, kPassNames.at(static_cast<size_t>(action.kind)));
   const int index = stage_.block_of(action);
   const Block& block = *blocks_[index];
-  for (int i = 0; i < count_of(block); ++i) {
+  const PoolLayout& batch = stage_.pool(Pool::kBatch);
+  if (program_.current_batch_slot() != kNone && batch.slot_bytes > 0 && action.kind != ActionKind::kUpdate &&
+      std::exchange(current_microbatch_, action.microbatch) != action.microbatch) {
+    device_.copy(Stream::kCompute, arena_.at(batch.slot_offset(program_.current_batch_slot())),
+                 arena_.at(batch.slot_offset(action.microbatch)), batch.slot_bytes);
+  }
+  for (int i = 0; i < count_of(block);) {
     announce(action, &block[i]);
-    run_instruction(block[i], prepared_[index][i], action.microbatch, scalars);
-    mark(action, &block[i]);
+    const Captured* next = captured_ && next_captured_ < captured_->size() ? &(*captured_)[next_captured_] : nullptr;
+    if (next != nullptr && next->action == place && next->first == i && marks_.empty()) {
+      next->replay(scalars);
+      ++next_captured_;
+      next_move_ = next->end_move;
+      overwritten_ = 0;
+      i = next->end;
+    } else {
+      run_instruction(block[i], prepared_[index][i], action.microbatch, scalars);
+      mark(action, &block[i++]);
+    }
     if (transport_ != nullptr) transport_->poll();
     if (open_collectives_ > 0 && !program_.target.is_gpu()) mark(action, nullptr);  // the host moves them itself
-    run_moves(place, i + 1, scalars);
+    run_moves(place, i, scalars);
   }
 }
 
@@ -199,7 +239,8 @@ void Executor::queue_step(const StepScalars& scalars) {
   auto* actions_done = static_cast<int32_t*>(actions_done_.get());
   *actions_done = 0;
   if (is_followed) progress_->follow(stage_.timeline, actions_done);
-  next_move_ = 0;
+  next_move_ = next_captured_ = 0;
+  current_microbatch_ = kNone;
   run_moves(0, 0, scalars);
   for (int i = 0; i < count_of(stage_.timeline); ++i) {
     const Action& action = stage_.timeline[i];
@@ -232,6 +273,12 @@ void Executor::queue_step(const StepScalars& scalars) {
 
 StepTotals Executor::run(const StepScalars& scalars) {
   try {
+    if (attends_to_documents_ && device_.make_room_for_documents(count_documents())) {
+      captured_.reset();
+      has_run_ = false;
+    }
+    // A first run lets the libraries do the set-up that they put off, which a capture forbids.
+    if (std::exchange(has_run_, true) && !captured_ && marks_.empty() && program_.target.is_gpu()) capture_passes();
     queue_step(scalars);
     if (transport_ != nullptr) await_compute();
     device_.synchronize(Stream::kCompute);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <chrono>
+#include <optional>
 #include <span>
 
 #include "runtime/arena.hpp"
@@ -30,7 +31,7 @@ class Executor {
   /// Where to put this rank's rows of one input, before a run. Empty if its stage doesn't read that input.
   std::span<int32_t> input(BatchInput which, int microbatch);
 
-  /// Queues the whole timeline, and then waits for it to end.
+  /// Queues the whole timeline, and then waits for it to end. From the second run on, a GPU replays its kernels.
   StepTotals run(const StepScalars& scalars);
 
   /// Tells `progress`, which must outlive this, of each instruction and wait.
@@ -61,6 +62,15 @@ class Executor {
     int64_t transfer = 0;
   };
 
+  /// Consecutive instructions of one pass, with the moves among them, that the device has captured.
+  struct Captured {
+    int action = kNone;
+    int first = 0, end = 0;
+    size_t end_move = 0;
+    Replay replay = {};
+  };
+  class Capturer;
+
   Prepared prepare(const Compute& compute);
   static Prepared prepare(const Copy& /*copy*/) { return {}; }
   [[nodiscard]] Prepared prepare(const Collective& collective) const;
@@ -68,6 +78,11 @@ class Executor {
   void queue_step(const StepScalars& scalars);
   void run_block(int place, const StepScalars& scalars);
   void run_instruction(const Instruction& instruction, Prepared& prepared, int microbatch, const StepScalars& scalars);
+  /// `overwritten` has a bit for each output that is to lose its addend.
+  void bind(const Compute& compute, KernelCall& call, int microbatch, unsigned overwritten) const;
+  void capture_passes();
+  /// The most that any microbatch's packed rows hold.
+  int64_t count_documents();
   const CollectiveCall& bound(const Collective& collective, Prepared& prepared, int microbatch) const;
   void run_moves(int action, int before, const StepScalars& scalars);
   void start_chore(const Instruction& chore, Prepared& prepared, int ticket);
@@ -103,6 +118,13 @@ class Executor {
   std::vector<Ticket> tickets_;
   size_t next_move_ = 0;
   int open_collectives_ = 0;
+  unsigned overwritten_ = 0;  ///< of the next instruction
+  bool overlaps_collectives_;
+  bool attends_to_documents_ = false;
+  int current_microbatch_ = kNone;                 ///< whose inputs are in the current batch slot
+  bool has_run_ = false;                           ///< with the kernels as they are now
+  std::optional<std::vector<Captured>> captured_;  ///< in the step's order
+  size_t next_captured_ = 0;
   std::vector<TimedWork> timed_work_;
   std::chrono::system_clock::time_point timed_start_;
   std::vector<Event> marks_;  ///< at the start of a timed run, and after each of its works; or none

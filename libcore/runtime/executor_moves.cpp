@@ -11,6 +11,10 @@ void Executor::run_moves(int action, int before, const StepScalars& scalars) {
       block_of_buffer_[move.subject] = move.slot;
       continue;
     }
+    if (move.kind == MoveKind::kOverwrite) {
+      overwritten_ |= 1U << move.subject;
+      continue;
+    }
     const Instruction& chore = stage_.chores[move.subject];
     Prepared& prepared = prepared_.back()[move.subject];
     announce(stage_.timeline[action], &chore);

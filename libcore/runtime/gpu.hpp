@@ -25,6 +25,8 @@ struct GpuFacts {
   std::string identity;  ///< equal on two ranks only if they have the same card
   int64_t total_bytes = 0;
   std::string bus_id;  ///< as Linux names its PCI device
+  double capability = 0;
+  int multiprocessors = 0;
 };
 
 /// The card that this process has taken.

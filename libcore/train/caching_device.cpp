@@ -38,10 +38,10 @@ void attend_with_cache(const KernelCall& call, KeyValueCache::Layer& layer, int6
   const int64_t stride = queries.size(2) * width;
   const int32_t* segments = call.inputs[3].data<int32_t>();
   const int64_t live = std::find(segments, segments + queries.size(1), 0) - segments;
-  for (const auto& [kept, added] :
-       {std::pair{&layer.keys, call.inputs[1].data<float>()}, {&layer.values, call.inputs[2].data<float>()}}) {
-    kept->resize(seen * stride);
-    kept->insert(kept->end(), added, added + live * stride);
+  for (const auto& [kept, added] : {std::pair{&layer.keys, &call.inputs[1]}, {&layer.values, &call.inputs[2]}}) {
+    kept->resize((seen + live) * stride);
+    for (int64_t token = 0; token < live; ++token)
+      std::copy_n(added->data<float>() + token * added->stride(stride), stride, kept->data() + (seen + token) * stride);
   }
   auto* out = call.outputs[0].data<float>();
   std::fill_n(out, queries.type.elements(), 0.0F);
@@ -49,7 +49,8 @@ void attend_with_cache(const KernelCall& call, KeyValueCache::Layer& layer, int6
   for (int64_t row = 0; row < live * heads; ++row) {
     const int64_t end = seen + row / heads + 1;
     const int64_t head = row % heads / group * width;
-    attend(queries.data<float>() + row * width, layer.keys.data() + head, layer.values.data() + head,
+    const float* query = queries.data<float>() + row / heads * queries.stride(heads * width) + row % heads * width;
+    attend(query, layer.keys.data() + head, layer.values.data() + head,
            options.sight.window > 0 ? std::max<int64_t>(0, end - options.sight.window) : 0, end, stride, width,
            options.scale, out + row * width);
   }

@@ -57,8 +57,15 @@ Cluster measure_gpus(const World& world, const Hardware& hardware, const std::ve
   constexpr int64_t kCopiedBytes = 64 << 20;
   const Target target{hardware.resources().threads, DeviceKind::kCuda};
   const NodeLimits& node = hardware.node();
-  Cluster cluster{hardware.gpu()->name, "the launch's profile",     true, 0, usable_cores(node), node.memory,
-                  DeviceKind::kCuda,    hardware.gpu()->total_bytes};
+  Cluster cluster{hardware.gpu()->name,
+                  "the launch's profile",
+                  true,
+                  0,
+                  usable_cores(node),
+                  node.memory,
+                  DeviceKind::kCuda,
+                  hardware.gpu()->total_bytes,
+                  hardware.gpu()->capability};
   const std::unique_ptr<Device> device = hardware.make_device(target);
   world.together([&] {
     for (const DType precision : precisions) {

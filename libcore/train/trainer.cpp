@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <functional>
+#include <set>
 
 #include "base/clock.hpp"
 #include "base/random.hpp"
@@ -153,6 +154,10 @@ class Trainer {
       add_evaluation(*evaluation_, metrics);
     progress_.begin("writing the log");
     if (metrics_) metrics_->append(metrics);
+    // Passes are captured, and cuDNN is given room for more documents, once the run is under way.
+    for (const std::string& notice : device_->notices()) {
+      if (device_notices_.insert(notice).second) console_.notice(notice);
+    }
     if (metrics.skipped == nullptr) {
       console_.progress(metrics, job_.train.steps);
     } else if (is_passed_over) {
@@ -186,6 +191,7 @@ class Trainer {
          {notices_, device_->notices(), transport_ ? transport_->notices() : decltype(notices_){}}) {
       for (const std::string& notice : notices) console_.notice(notice);
     }
+    for (const std::string& notice : device_->notices()) device_notices_.insert(notice);
   }
 
   void extend_trace() {
@@ -289,6 +295,7 @@ class Trainer {
   Console& console_;
   Progress& progress_;
   std::vector<std::string> notices_;
+  std::set<std::string> device_notices_;  ///< that have been printed
   std::unique_ptr<Device> device_;
   std::unique_ptr<Transport> transport_;
   Arena arena_;

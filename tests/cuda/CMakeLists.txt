@@ -7,8 +7,9 @@ string(JOIN "" includes ${kernels})
 file(CONFIGURE OUTPUT kernels.cpp CONTENT "${includes}")
 
 add_library(weft-cuda-emulated MODULE blocks.cpp cublas_lt.cpp cudnn_passes.cpp nccl.cpp runtime.cpp
-  ${CMAKE_CURRENT_BINARY_DIR}/kernels.cpp ${module}/attentions.cpp ${module}/cuda_device.cpp ${module}/module.cpp
-  ${module}/nccl_settings.cpp ${module}/nccl_transport.cpp ${module}/nccl_watchdog.cpp ${module}/products.cpp)
+  ${CMAKE_CURRENT_BINARY_DIR}/kernels.cpp ${module}/attentions.cpp ${module}/capture.cpp ${module}/cuda_device.cpp
+  ${module}/matmul.cpp ${module}/module.cpp ${module}/nccl_settings.cpp ${module}/nccl_transport.cpp
+  ${module}/nccl_watchdog.cpp ${module}/products.cpp)
 set(sanitizers -fsanitize=address,alignment,bounds -fno-sanitize-recover=all)
 target_include_directories(weft-cuda-emulated PRIVATE include)
 target_compile_definitions(weft-cuda-emulated PRIVATE WEFT_VERSION="${PROJECT_VERSION}" WEFT_WITH_CUDNN WEFT_WITH_NCCL)
@@ -42,6 +43,8 @@ endfunction()
 add_test(NAME cuda-emulated.ops COMMAND emulated_ops_tests)
 set_tests_properties(cuda-emulated.ops PROPERTIES ENVIRONMENT WEFT_TEST_DEVICE=cuda)
 weft_emulate(cuda-emulated.ops sockets)
+add_test(NAME cuda-emulated.timed COMMAND emulated_ops_tests --gtest_filter=TimedProducts.*)
+weft_emulate(cuda-emulated.timed timed)
 
 foreach(words late one-gpu)
   weft_ranks_test(cuda-emulated.sharding.${words} 4 emulated_sharding_tests --gtest_filter=*EveryPair*:Random*)
@@ -75,6 +78,8 @@ weft_emulated_case(gpt2-options 2 1 1 early --memory.offload=optimizer --bf16)
 
 weft_program_test(cuda-emulated.cluster cuda -m unittest -v test_cluster.py)
 weft_emulate(cuda-emulated.cluster late)
+weft_program_test(cuda-emulated.speed cuda -m unittest -v test_speed.py)
+weft_emulate(cuda-emulated.speed late)
 weft_program_test(cuda-emulated.programs cuda -m unittest -v test_programs.py)
 weft_emulate(cuda-emulated.programs late)
 if(WEFT_HAS_CUDA)

@@ -1,8 +1,12 @@
-// cuBLASLt: D = alpha * op(A) * op(B) + beta * C + bias, on column-major matrices.
+// cuBLASLt: D = alpha * op(A) * op(B) + beta * C + bias, on column-major matrices, and the epilogues.
+//
+// It has three algorithms, which give the same numbers. With the word `timed`, each product takes hours of the events'
+// clock: the second algorithm is the fastest, the GELU's epilogue is worth taking, and the others are not.
 
 #include <cublasLt.h>
 
 #include <algorithm>
+#include <numbers>
 #include <vector>
 
 #include "base/half.hpp"
@@ -18,11 +22,14 @@ struct cublasLtMatrixLayoutOpaque_t {
 struct cublasLtMatmulDescOpaque_t {
   int32_t transposes_a = CUBLAS_OP_N, transposes_b = CUBLAS_OP_N;
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
-  const void* bias = nullptr;
+  void* bias = nullptr;
+  void* auxiliary = nullptr;
+  int64_t auxiliary_leading = 0;
+  int32_t multiprocessors = 0;
 };
 
 struct cublasLtMatmulPreferenceOpaque_t {
-  cublasLtMatmulAlgo_t limits{{256, 256, 256, 256}, 0};
+  cublasLtMatmulAlgo_t limits{{256, 256, 256, 256}, 0, 0};
   uint32_t reductions = 0;
 };
 
@@ -72,6 +79,57 @@ bool shapes_agree(const cublasLtMatmulDescOpaque_t& operation, const Layout& a, 
          (d.dtype == a.dtype || d.dtype == weft::DType::kF32);
 }
 
+void write(const std::vector<float>& values, const Layout& layout, void* start) {
+  for (int64_t j = 0; j < layout.columns; ++j) {
+    weft::from_floats(layout.dtype, &values[j * layout.rows], layout.rows,
+                      static_cast<char*>(start) + j * layout.leading * size_of(layout.dtype));
+  }
+}
+
+/// Its operands are copies, so the sanitizers have already seen every access.
+[[gnu::no_sanitize("address", "alignment", "bounds"), gnu::optimize("O3")]] void add_product(
+    const float* __restrict a, const float* __restrict b, int64_t rows, int64_t columns, int64_t depth,
+    float* __restrict sums) {
+  for (int64_t j = 0; j < columns; ++j) {
+    for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t i = 0; i < rows; ++i) sums[j * rows + i] += a[k * rows + i] * b[j * depth + k];
+    }
+  }
+}
+
+double gelu(double x) { return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2; }
+
+/// `a` is [depth][rows], and `b` [columns][depth].
+void apply_epilogue(const cublasLtMatmulDescOpaque_t& own, const std::vector<float>& a, const std::vector<float>& b,
+                    const Layout& out, std::vector<float>& sums) {
+  const Layout auxiliary{out.dtype, out.rows, out.columns, own.auxiliary_leading};
+  if ((own.epilogue & CUBLASLT_EPILOGUE_BIAS) != 0) {
+    const std::vector<float> bias = read(own.bias, {out.dtype, out.rows, 1, out.rows}, false);
+    for (size_t at = 0; at < sums.size(); ++at) sums[at] += bias[at % bias.size()];
+  }
+  if (own.epilogue == CUBLASLT_EPILOGUE_GELU_AUX || own.epilogue == CUBLASLT_EPILOGUE_GELU_AUX_BIAS) {
+    write(sums, auxiliary, own.auxiliary);
+    for (float& sum : sums) sum = static_cast<float>(gelu(sum));
+  } else if (own.epilogue == CUBLASLT_EPILOGUE_DGELU) {
+    const std::vector<float> x = read(own.auxiliary, auxiliary, false);
+    for (size_t at = 0; at < sums.size(); ++at)
+      sums[at] *= static_cast<float>((gelu(x[at] + 1e-5) - gelu(x[at] - 1e-5)) / 2e-5);
+  } else if (own.epilogue >= CUBLASLT_EPILOGUE_BGRADA) {
+    const bool is_of_a = own.epilogue == CUBLASLT_EPILOGUE_BGRADA;
+    std::vector<float> totals(is_of_a ? out.rows : out.columns);
+    for (size_t at = 0; at < (is_of_a ? a : b).size(); ++at)
+      totals[is_of_a ? at % totals.size() : at / (b.size() / totals.size())] += (is_of_a ? a : b)[at];
+    write(totals, {out.dtype, std::ssize(totals), 1, std::ssize(totals)}, own.bias);
+  }
+}
+
+double hours_of(const cublasLtMatmulDescOpaque_t& own, const cublasLtMatmulAlgo_t& algorithm) {
+  const bool has_gelu = (own.epilogue | CUBLASLT_EPILOGUE_BIAS) == CUBLASLT_EPILOGUE_GELU_AUX_BIAS;
+  const double for_epilogue = has_gelu ? 0.5 : (own.epilogue > CUBLASLT_EPILOGUE_BIAS ? 10 : 1);
+  const double for_share = own.multiprocessors > 0 ? 1.0 * weft::emulation::kMultiprocessors / own.multiprocessors : 1;
+  return std::array{4, 2, 3}.at(algorithm.place) * for_epilogue * for_share;
+}
+
 }  // namespace
 
 const char* cublasLtGetStatusString(cublasStatus_t status) {
@@ -100,6 +158,9 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDa
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t attribute,
                                               const void* value, size_t bytes) {
   if (attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER) return assign(operation->bias, value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER) return assign(operation->auxiliary, value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD) return assign(operation->auxiliary_leading, value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET) return assign(operation->multiprocessors, value, bytes);
   if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE) return assign(operation->epilogue, value, bytes);
   return assign(attribute == CUBLASLT_MATMUL_DESC_TRANSA ? operation->transposes_a : operation->transposes_b, value,
                 bytes);
@@ -116,11 +177,16 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                               cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
-                                              cublasLtMatmulPreference_t preference, int /*wanted*/,
+                                              cublasLtMatmulPreference_t preference, int wanted,
                                               cublasLtMatmulHeuristicResult_t* results, int* found) {
   if (!shapes_agree(*operation, *a, *b, *c, *d)) return CUBLAS_STATUS_INVALID_VALUE;
-  *results = {preference->limits, CUBLAS_STATUS_SUCCESS};
-  *found = operation->epilogue == CUBLASLT_EPILOGUE_BIAS && d->rows % 2 == 1 ? 0 : 1;  // it may decline any product
+  if (operation->auxiliary != nullptr && operation->auxiliary_leading % 8 != 0) return CUBLAS_STATUS_INVALID_VALUE;
+  // It may decline any product.
+  *found = operation->epilogue != CUBLASLT_EPILOGUE_DEFAULT && d->rows % 2 == 1 ? 0 : std::min(wanted, 3);
+  for (int place = 0; place < *found; ++place) {
+    results[place] = {preference->limits, CUBLAS_STATUS_SUCCESS};
+    results[place].algo.place = place;
+  }
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -136,29 +202,22 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
       !is_aligned(d, needed[3]) || !is_aligned(workspace, 256) || workspace_bytes < algorithm->workspace) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
+  if (*static_cast<const float*>(alpha) != 1) return CUBLAS_STATUS_NOT_SUPPORTED;
   weft::emulation::enqueue(
       stream, [=, own = *operation, left = *a_layout, right = *b_layout, added = *c_layout, out = *d_layout,
-               scale = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta)] {
+               adds = *static_cast<const float*>(beta) != 0, hours = hours_of(*operation, *algorithm)] {
         std::memset(workspace, 0xff, workspace_bytes);
-        std::vector<float> rows = read(a, left, own.transposes_a != CUBLAS_OP_T);
+        std::vector<float> rows = read(a, left, own.transposes_a == CUBLAS_OP_T);
         const std::vector<float> columns = read(b, right, own.transposes_b == CUBLAS_OP_T);
         if (weft::emulation::has("tf32")) {
           for (float& value : rows) value = std::bit_cast<float>(std::bit_cast<uint32_t>(value) & 0xffffe000U);
         }
-        std::vector<float> sums = kept != 0 ? read(c, added, false) : std::vector<float>(out.rows * out.columns);
-        const std::vector<float> bias = own.epilogue == CUBLASLT_EPILOGUE_BIAS
-                                            ? read(own.bias, {out.dtype, out.rows, 1, out.rows}, false)
-                                            : std::vector<float>(out.rows);
-        const int64_t depth = std::ssize(rows) / out.rows;
-        for (int64_t j = 0; j < out.columns; ++j) {
-          float* column = &sums[j * out.rows];
-          for (int64_t i = 0; i < out.rows; ++i) {
-            float sum = 0;
-            for (int64_t k = 0; k < depth; ++k) sum += rows[i * depth + k] * columns[j * depth + k];
-            column[i] = scale * sum + kept * column[i] + bias[i];
-          }
-          weft::from_floats(out.dtype, column, out.rows, static_cast<char*>(d) + j * out.leading * size_of(out.dtype));
-        }
+        std::vector<float> sums(out.rows * out.columns);
+        add_product(rows.data(), columns.data(), out.rows, out.columns, std::ssize(rows) / out.rows, sums.data());
+        if (adds) std::ranges::transform(sums, read(c, added, false), sums.begin(), std::plus());
+        apply_epilogue(own, rows, columns, out, sums);
+        write(sums, out, d);
+        if (weft::emulation::has("timed")) weft::emulation::pass_time(3600 * hours);
         return true;
       });
   return CUBLAS_STATUS_SUCCESS;

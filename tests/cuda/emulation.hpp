@@ -25,11 +25,19 @@ namespace weft::emulation {
 ///   greedy-nccl  a communicator takes nearly all the card's free memory
 ///   slow         each kernel of a step takes some milliseconds
 ///   local-card   Linux's files on the card are in the folder `card` of the working directory
+///   no-graphs    a capture fails at its second kernel
+///   few-documents  what stands in for cuDNN declines the gradient of more than two documents a row
+///   timed        products take hours of the events' clock
 ///   trace        the stand-ins say how they are set up and called
 bool has(std::string_view word);
 
 /// Prints a line, if the word is "trace".
 void trace(const std::string& line);
+
+inline constexpr int kMultiprocessors = 32;
+
+/// Moves the events' clock on.
+void pass_time(double seconds);
 
 /// Takes the card's free memory for good, but for this much.
 void leave_free(size_t bytes);

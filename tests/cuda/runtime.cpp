@@ -31,9 +31,17 @@ struct CUevent_st {
   std::shared_ptr<Mark> latest = nullptr;
 };
 
+/// Its work has the arguments that it was captured with.
+struct CUgraph_st {
+  std::vector<std::function<bool()>> work;
+};
+
+struct CUgraphExec_st : CUgraph_st {};
+
 struct CUstream_st {
   bool is_urgent;
   std::deque<std::function<bool()>> work = {};
+  std::unique_ptr<CUgraph_st> capture = nullptr;
 };
 
 namespace weft::emulation {
@@ -46,6 +54,8 @@ struct Card {
   std::map<const char*, size_t> allocations;
   std::vector<std::string> ranges;
   size_t usable_bytes = kCardBytes;
+  Clock::duration time_passed = {};
+  int launches = 0;  ///< of kernels and of graphs, since the step began
 };
 
 Card& card() {
@@ -121,6 +131,10 @@ void trace(const std::string& line) {
   if (has("trace")) std::fprintf(stderr, "trace %d: %s\n", getpid(), line.c_str());
 }
 
+void pass_time(double seconds) {
+  card().time_passed += std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
+}
+
 void leave_free(size_t bytes) { card().usable_bytes -= free_bytes() - std::min(bytes, free_bytes()); }
 
 void misuse(const char* what) {
@@ -130,17 +144,22 @@ void misuse(const char* what) {
 
 void enqueue(cudaStream_t stream, std::function<bool()> work) {
   if (stream == nullptr) misuse("work is queued on the default stream");
+  if (stream->capture) return stream->capture->work.push_back(std::move(work));
   stream->work.push_back(std::move(work));
 }
 
 cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> thread) {
   const unsigned threads = config.blockDim.x * config.blockDim.y;
   if (config.gridDim.x == 0 || threads == 0 || threads > 1024) return cudaErrorInvalidConfiguration;
-  enqueue(config.stream, [config, thread = std::move(thread), is_slow = has("slow") && is_in_step()] {
-    if (is_slow) std::this_thread::sleep_for(std::chrono::milliseconds(5));
-    run_grid(config.gridDim, config.blockDim, thread);
-    return true;
-  });
+  const CUgraph_st* capture = config.stream->capture.get();
+  if (capture != nullptr && !capture->work.empty() && has("no-graphs")) return cudaErrorStreamCaptureUnsupported;
+  ++card().launches;
+  enqueue(config.stream,
+          [config, thread = std::move(thread), is_slow = has("slow") && (is_in_step() || capture != nullptr)] {
+            if (is_slow) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+            run_grid(config.gridDim, config.blockDim, thread);
+            return true;
+          });
   return cudaSuccess;
 }
 
@@ -149,19 +168,25 @@ cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> threa
 using namespace weft::emulation;
 
 int nvtxRangePushA(const char* name) {
-  card().ranges.emplace_back(name);
+  if (card().ranges.emplace_back(name) == "step") card().launches = 0;
   return 0;
 }
 
 int nvtxRangePop() {
+  if (card().ranges.back() == "step") trace("a step makes " + std::to_string(card().launches) + " launches");
   card().ranges.pop_back();
   return 0;
 }
 
 const char* cudaGetErrorString(cudaError_t status) {
-  constexpr std::array kWords{
-      "no error",         "invalid argument",           "out of memory", "invalid configuration argument", "no device",
-      "device not ready", "not permitted inside a step"};
+  constexpr std::array kWords{"no error",
+                              "invalid argument",
+                              "out of memory",
+                              "invalid configuration argument",
+                              "no device",
+                              "device not ready",
+                              "not permitted inside a step",
+                              "not permitted in a capture"};
   return kWords.at(status);
 }
 
@@ -173,7 +198,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  *properties = {"emulated GPU", {{static_cast<char>(device)}}, 9, 0};
+  *properties = {"emulated GPU", {{static_cast<char>(device)}}, 9, 0, kMultiprocessors};
   return cudaSuccess;
 }
 
@@ -254,6 +279,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  if (stream->capture) return cudaErrorStreamCaptureUnsupported;
   if (is_in_step() && !has("one-gpu")) return cudaErrorNotPermitted;
   finish(*stream);
   return cudaSuccess;
@@ -277,9 +303,10 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  if (stream->capture) return cudaErrorStreamCaptureUnsupported;
   event->latest = std::make_shared<Mark>();
   enqueue(stream, [mark = event->latest] {
-    *mark = {true, Clock::now()};
+    *mark = {true, Clock::now() + card().time_passed};
     return true;
   });
   return cudaSuccess;
@@ -289,5 +316,42 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t first, cudaEve
   if (!first->is_timed || !second->is_timed || !first->latest || !second->latest) return cudaErrorInvalidValue;
   if (!first->latest->is_reached || !second->latest->is_reached) return cudaErrorNotReady;
   *milliseconds = std::chrono::duration<float, std::milli>(second->latest->time - first->latest->time).count();
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+  if (is_in_step() || stream->capture) return cudaErrorNotPermitted;
+  stream->capture = std::make_unique<CUgraph_st>();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  *graph = stream->capture.release();
+  return *graph != nullptr ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  delete graph;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* ready, cudaGraph_t graph, uint64_t /*flags*/) {
+  trace("a graph is captured");
+  *ready = new CUgraphExec_st{*graph};
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphUpload(cudaGraphExec_t /*ready*/, cudaStream_t /*stream*/) { return cudaSuccess; }
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t ready, cudaStream_t stream) {
+  ++card().launches;
+  for (const std::function<bool()>& work : ready->work) enqueue(stream, work);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t ready) {
+  delete ready;
   return cudaSuccess;
 }

@@ -145,7 +145,7 @@ TEST(Verifier, CatchesAnyMoveThatIsLeftOut) {
         (binds_it(moves[i]) && std::ranges::any_of(std::span(moves).first(i), binds_it)))
       continue;
     moves.erase(moves.begin() + static_cast<int64_t>(i));
-    EXPECT_THROW(verify_moves(broken), Error) << i;
+    EXPECT_THROW(verify(broken), Error) << i;
   }
 }
 

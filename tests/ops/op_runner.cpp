@@ -6,6 +6,8 @@
 #include <cstring>
 
 #include "base/half.hpp"
+#include "base/random.hpp"
+#include "compile/passes.hpp"
 #include "graph/autodiff.hpp"
 #include "kernels/cpu/cpu_device.hpp"
 #include "planner/planner.hpp"
@@ -40,6 +42,12 @@ Graph graph_of(const OpCase& row, DType precision) {
   return graph;
 }
 
+Types types_of(const std::vector<Tensor>& tensors) {
+  Types types;
+  for (const Tensor& tensor : tensors) types.push_back(tensor.type);
+  return types;
+}
+
 void check_addend(Tensors& tensors, KernelCall call, int output) {
   const TensorType type = call.outputs[output].type;
   const Numbers plain = tensors.read(call.outputs[output]);
@@ -56,6 +64,13 @@ void check_addend(Tensors& tensors, KernelCall call, int output) {
           << call.op->name() << " with an addend to output " << output;
     }
   }
+  // A step's first microbatch leaves out the addend that the kernel was prepared with.
+  const Kernel kernel = tensors.prepare(call);
+  call.addends[output].address = {};
+  kernel(call);
+  const Numbers written = tensors.read(call.outputs[output]);
+  for (size_t i = 0; i < written.size(); ++i)
+    ASSERT_NEAR(written[i], plain[i], 1e-2 * (1 + std::abs(plain[i]))) << call.op->name() << " without its addend";
 }
 
 OpResult interpret(Device& device, const Target& target, Graph graph, const std::vector<Numbers>& inputs,
@@ -65,7 +80,9 @@ OpResult interpret(Device& device, const Target& target, Graph graph, const std:
   for (int i = 0; i < count_of(inputs); ++i) held[i] = tensors.make(graph.values[i].type, inputs[i]);
   const ValueId seed = graph.add_value({graph.values[graph.result].type, Source::kBatch, 0});
   held[seed] = tensors.make(graph.values[seed].type, incoming);
-  graph = differentiate(std::move(graph), seed);
+  Plan one_stage;
+  one_stage.stage_of_unit.resize(graph.layer_of_unit.size());
+  graph = fuse_rotations(differentiate(std::move(graph), seed), one_stage);
   verify(graph);
 
   OpResult result{{}, std::vector<Numbers>(inputs.size()), {}};
@@ -75,6 +92,7 @@ OpResult interpret(Device& device, const Target& target, Graph graph, const std:
     for (const ValueId id : node.outputs) call.outputs.push_back(held[id] = tensors.make(graph.values[id].type));
     tensors.launch(call);
     result.kernels.insert(node.op->name());
+    check_layouts(tensors, call);
     for (int output = 0; output < count_of(node.outputs); ++output) {
       if (node.op->takes_addend(output)) check_addend(tensors, call, output);
     }
@@ -95,7 +113,7 @@ OpResult compile_and_run(Device& device, const Target& target, const OpCase& row
   plan.most_logits_bytes = 1;  // the shortest runs, so that there are several and the last is partial
   Program program = compile(graph, plan, Passes::kForwardAndBackward);
   Stage& stage = program.stages.front();
-  stage.update.clear();  // which would clear the gradients
+  stage.update.clear();
   Arena arena(device, stage.arena_bytes);
   Executor executor(program, 0, arena, nullptr);
   for (const ParameterShard& shard : stage.parameters) {
@@ -129,6 +147,18 @@ std::unique_ptr<Device> make_tested_device() {
   return tested_target().is_gpu() ? open_gpu(0)->make_device(tested_target()) : make_cpu_device(kTestThreads);
 }
 
+Numbers random_numbers(uint64_t key, int64_t count) {
+  std::vector<float> draws(count);
+  draw_normals(key, 0, count, draws.data());
+  Numbers values;
+  for (const float draw : draws) {
+    BFloat16 rounded{};
+    narrow(draw, rounded);
+    values.push_back(widen(rounded));
+  }
+  return values;
+}
+
 Tensor Tensors::make(const TensorType& type, const Numbers& values) {
   std::vector<std::byte> bytes(type.bytes(), std::byte{0xff});
   if (type.dtype == DType::kI32) {
@@ -143,20 +173,70 @@ Tensor Tensors::make(const TensorType& type, const Numbers& values) {
   return {address, type, Shape(type.rank())};
 }
 
-Numbers Tensors::read(const Tensor& tensor) const {
-  std::vector<std::byte> bytes(tensor.type.bytes());
-  device_.download(Stream::kCompute, bytes, tensor.address);
-  device_.synchronize(Stream::kCompute);
-  std::vector<float> values(tensor.type.elements());
-  to_floats(tensor.type.dtype, bytes.data(), std::ssize(values), values.data());
-  return {values.begin(), values.end()};
+Tensor Tensors::make_columns(const TensorType& type, const Numbers& values, int64_t width, int64_t others) {
+  const int64_t stride = width + others;
+  Numbers all(type.elements() / width * stride, NAN);
+  for (int64_t i = 0; i < std::ssize(values); ++i) all[i / width * stride + others + i % width] = values[i];
+  const DeviceAddress first = make({type.dtype, {std::ssize(all)}}, all).address + others * size_of(type.dtype);
+  return {first, type, Shape(type.rank()), {width, stride}};
 }
 
-void Tensors::launch(KernelCall call) {
-  Types types;
-  for (const Tensor& input : call.inputs) types.push_back(input.type);
-  call.workspace = make({DType::kF32, {ceil_div(call.op->workspace(types, target_), 4)}});
-  device_.prepare(call)(call);
+Numbers Tensors::read(const Tensor& tensor) const {
+  const int64_t count = tensor.pitch.extent(tensor.type.elements());
+  std::vector<std::byte> bytes(count * size_of(tensor.type.dtype));
+  device_.download(Stream::kCompute, bytes, tensor.address);
+  device_.synchronize(Stream::kCompute);
+  std::vector<float> values(count);
+  to_floats(tensor.type.dtype, bytes.data(), count, values.data());
+  Numbers own;
+  int64_t overwritten = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    if (!tensor.pitch.is_strided() || i % tensor.pitch.stride < tensor.pitch.width) {
+      own.push_back(values[i]);
+    } else if (!std::isnan(values[i])) {
+      ++overwritten;
+    }
+  }
+  EXPECT_EQ(overwritten, 0) << "elements of other columns were written";
+  return own;
+}
+
+Kernel Tensors::prepare(KernelCall& call) {
+  call.addends.resize(call.outputs.size());
+  call.workspace = make({DType::kF32, {ceil_div(call.op->workspace(types_of(call.inputs), target_), 4)}});
+  return device_.prepare(call);
+}
+
+void Tensors::launch(KernelCall call) { prepare(call)(call); }
+
+void check_layouts(Tensors& tensors, const KernelCall& launched) {
+  KernelCall call = launched;
+  const Types inputs = types_of(call.inputs);
+  bool differs = false;
+  for (int operand = 0; operand < count_of(inputs) + count_of(call.outputs); ++operand) {
+    const int output = operand - count_of(inputs);
+    Tensor& tensor = output < 0 ? call.inputs[operand] : call.outputs[output];
+    const Numbers values = output < 0 && tensor.type.dtype != DType::kI32 ? tensors.read(tensor) : Numbers{};
+    if (output >= 0) tensor = tensors.make(tensor.type);
+    for (const int64_t width : {token_width(tensor.type), tensor.type.rank() > 0 ? tensor.size(-1) : 0}) {
+      if (width == 0 || tensor.pitch.is_strided() || !call.op->takes_pitch(inputs, operand, width)) continue;
+      tensor = tensors.make_columns(tensor.type, values, width, 8 * (1 + operand % 3));
+      differs = true;
+    }
+    const int spent = output >= 0 ? call.op->overwrites(output) : kNone;
+    if (spent >= 0) tensor = call.inputs[spent];
+  }
+  if (!differs) return;
+  tensors.launch(call);
+  for (size_t output = 0; output < call.outputs.size(); ++output) {
+    const Numbers expected = tensors.read(launched.outputs[output]);
+    const Numbers found = tensors.read(call.outputs[output]);
+    const double tolerance = inputs[0].dtype == DType::kBF16 ? 2e-2 : 1e-4;  // a library may take another kernel
+    for (size_t i = 0; i < found.size(); ++i) {
+      ASSERT_NEAR(found[i], expected[i], tolerance * (1 + std::abs(expected[i])))
+          << call.op->name() << " on columns, output " << output << ", element " << i;
+    }
+  }
 }
 
 OpResult run_case(Device& device, const Target& target, const OpCase& row, DType precision,

@@ -20,9 +20,13 @@ struct OpResult {
 };
 
 /// Runs a case and its gradient on a device, with `incoming` as the output's gradient.
-/// It also checks each output that takes an addend, with one in another buffer and with one in place.
+/// It also checks each output that takes an addend, with one in another buffer and with one in place; and each op that
+/// takes operands as columns of wider ones, or writes over its inputs.
 OpResult run_case(Device& device, const Target& target, const OpCase& row, DType precision,
                   const std::vector<Numbers>& inputs, const Numbers& incoming);
+
+/// Normal draws that bf16 holds exactly, so that both precisions get the same inputs.
+Numbers random_numbers(uint64_t key, int64_t count);
 
 /// Tensors on a device, each in its own allocation.
 class Tensors {
@@ -31,8 +35,11 @@ class Tensors {
 
   /// Without values it is filled with NaNs, so that a kernel that reads what it has not written shows.
   Tensor make(const TensorType& type, const Numbers& values = {});
+  /// The same as some columns of a wider tensor, whose others are NaNs. read() checks that they still are.
+  Tensor make_columns(const TensorType& type, const Numbers& values, int64_t width, int64_t others);
   [[nodiscard]] Numbers read(const Tensor& tensor) const;
-  /// Gives the call its workspace, and launches it.
+  /// Gives the call its workspace.
+  Kernel prepare(KernelCall& call);
   void launch(KernelCall call);
 
  private:
@@ -40,5 +47,9 @@ class Tensors {
   Target target_;
   std::vector<Memory> memory_;
 };
+
+/// Launches a call that has been launched again: with every operand that can be so as columns of a wider tensor, and
+/// every output that can over its input. The results must be the same.
+void check_layouts(Tensors& tensors, const KernelCall& launched);
 
 }  // namespace weft::test

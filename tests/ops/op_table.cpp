@@ -52,8 +52,9 @@ OpCase product_case(bool flip_lhs, bool flip_rhs, int64_t m, int64_t n, int64_t 
           }};
 }
 
+/// One id fills half of the batch.
 OpCase embedding_case(int64_t width) {
-  const Numbers ids = tabulate(1200, [](int64_t i) { return i * i % 23; });
+  const Numbers ids = tabulate(1200, [](int64_t i) { return i % 2 == 0 ? 7 : i * i % 23; });
   return {fmt::format("embedding_{}", width), {{{23, width}}, {{2, 600}, ids}}, just(Embedding()), [=](In in) {
             return tabulate(std::ssize(in[1]) * width,
                             [&](int64_t i) { return in[0][whole(in[1][i / width]) * width + i % width]; });
@@ -91,7 +92,7 @@ double activate(ActivationKind kind, double x) {
 
 OpCase activation_case(ActivationKind kind, bool gated, int64_t length) {
   return {fmt::format("{}{}_{}", to_string(kind), gated ? "_gated" : "", length),
-          std::vector<OpInput>(gated ? 2 : 1, {{3, length}}), just(Activation(kind)), [=](In in) {
+          std::vector<OpInput>(gated ? 2 : 1, {{3, 1, length}}), just(Activation(kind)), [=](In in) {
             return tabulate(std::ssize(in[0]),
                             [&](int64_t i) { return activate(kind, in[0][i]) * (gated ? in[1][i] : 1); });
           }};
@@ -111,6 +112,28 @@ OpCase rope_case(int64_t width) {
               return in[0][i] * angle[0] + (i % width < half ? -in[0][i + half] : in[0][i - half]) * angle[half];
             });
           }};
+}
+
+/// The queries' and the keys' heads, each normalised and rotated, and then added. Fusion makes one op of each four.
+OpCase normed_rope_case(int64_t width) {
+  const OpCase norm = norm_case(NormKind::kRms, width);
+  OpCase row = rope_case(width);
+  const auto rotate = row.reference;
+  row.name = "normed_" + row.name;
+  row.inputs.insert(row.inputs.end(), {row.inputs[0], {{width}}, {{width}}});
+  row.emit = [](LayerBuilder& builder, const Values& in) {
+    const auto side = [&](ValueId heads, ValueId weight) {
+      return builder.emit(Rope(), {builder.emit(Norm(NormKind::kRms, 0.01), {heads, weight}), in[1], in[2]});
+    };
+    const ValueId queries = side(in[0], in[4]);
+    return builder.add(queries, side(in[3], in[5]));
+  };
+  row.reference = [=](In in) {
+    const Numbers queries = rotate({norm.reference({in[0], in[4]}), in[1], in[2]});
+    const Numbers keys = rotate({norm.reference({in[3], in[5]}), in[1], in[2]});
+    return tabulate(std::ssize(keys), [&](int64_t i) { return queries[i] + keys[i]; });
+  };
+  return row;
 }
 
 OpCase dropout_case(int64_t width) {
@@ -202,7 +225,8 @@ OpCase loss_case(int64_t classes) {
 
 }  // namespace
 
-// Widths that are multiples of 8 take the GPU's 16-byte paths, and attention that is not packed goes to cuDNN.
+// Widths that are multiples of 8 take the GPU's 16-byte paths, and attention with such heads goes to cuDNN: if it is
+// packed, with multiples of 16.
 std::vector<OpCase> op_table() {
   std::vector<OpCase> table{
       add_case("add", {40, 30, 37}, just(Add())),
@@ -223,10 +247,16 @@ std::vector<OpCase> op_table() {
       rope_case(6),
       rope_case(40),
       rope_case(32),
+      normed_rope_case(6),
+      normed_rope_case(48),
+      normed_rope_case(74),
+      normed_rope_case(256),
       dropout_case(37),
       dropout_case(40),
       attention_case({1, 1, 1, 2, 0}),
       attention_case({64, 2, 1, 32, 0}),
+      attention_case({70, 1, 3, 16, 0}),
+      attention_case({66, 1, 1, 16, 0, true, {.is_causal = false}}),
       attention_case({200, 1, 3, 10, 0}),
       attention_case({131, 2, 2, 36, 0.2F}),
       attention_case({136, 1, 2, 64, 0, false}),

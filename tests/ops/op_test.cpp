@@ -5,8 +5,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/half.hpp"
-#include "base/random.hpp"
 #include "graph/ops/add.hpp"
 #include "graph/ops/loss.hpp"
 #include "graph/ops/norm.hpp"
@@ -21,21 +19,7 @@ namespace weft::test {
 namespace {
 
 using ::testing::DoubleNear;
-using ::testing::Each;
 using ::testing::Pointwise;
-
-/// Normal draws that bf16 holds exactly, so that both precisions get the same inputs.
-Numbers random_numbers(uint64_t key, int64_t count) {
-  std::vector<float> draws(count);
-  draw_normals(key, 0, count, draws.data());
-  Numbers values;
-  for (const float draw : draws) {
-    BFloat16 rounded{};
-    narrow(draw, rounded);
-    values.push_back(widen(rounded));
-  }
-  return values;
-}
 
 double dot(const Numbers& a, const Numbers& b) { return std::inner_product(a.begin(), a.end(), b.begin(), 0.0); }
 
@@ -150,8 +134,9 @@ INSTANTIATE_TEST_SUITE_P(Ops, OpHarness, ::testing::Range(size_t{0}, op_table().
 
 TEST(Kernels, EachHasARowInTheTable) {
   const auto device = make_cpu_device(kTestThreads);
-  // These have no gradient, and are tested below.
-  std::set<std::string_view> covered{AdamW::kName, LogitHits::kName, Rearrange::kName, SumSquares::kName};
+  // These have no gradient, or only the compiler makes them. They are tested below, and in fused_test.cpp.
+  std::set<std::string_view> covered{AdamW::kName, LogitHits::kName, LogitStats::kName, Rearrange::kName,
+                                     SumSquares::kName};
   for (const OpCase& row : op_table()) {
     const Expected expected(row);
     covered.merge(run_case(*device, {kTestThreads}, row, DType::kF32, expected.inputs, expected.incoming).kernels);
@@ -259,7 +244,7 @@ TEST(Kernels, SumSquaresAddsItsShareToTheTotal) {
   EXPECT_NEAR(tensors.read(total)[0], 5 + dot(values, values) / 4, 1e-2);
 }
 
-TEST(Kernels, AdamWClipsStepsAndClearsUnlessTheNormIsNotFinite) {
+TEST(Kernels, AdamWClipsAndStepsUnlessTheNormIsNotFinite) {
   const auto device = make_tested_device();
   const StepScalars step{0, 3, 1, 0.1, 0.9, 0.95, 1e-3, 0.2, 2};
   const TensorType type{DType::kF32, {37}};
@@ -275,16 +260,16 @@ TEST(Kernels, AdamWClipsStepsAndClearsUnlessTheNormIsNotFinite) {
   for (const double squared_norm : {64.0, std::nan("")}) {
     Tensors tensors(*device);
     KernelCall call{std::make_shared<AdamW>(true, true), {}, {}, {}, {}, step};
-    for (const Numbers& values : {weights, gradients, Numbers(37, 0.5), Numbers(37, 0.25)})
+    for (const Numbers& values : {weights, Numbers(37, 0.5), Numbers(37, 0.25)})
       call.inputs.push_back(tensors.make(type, values));
     call.outputs = call.inputs;
+    call.inputs.push_back(tensors.make(type, gradients));
     call.inputs.push_back(tensors.make({DType::kF64, {}}, {squared_norm}));
     call.outputs.push_back(tensors.make({DType::kBF16, {37}}, weights));
     tensors.launch(call);
     const Numbers& expected = std::isnan(squared_norm) ? weights : stepped;
     EXPECT_THAT(tensors.read(call.outputs[0]), Pointwise(DoubleNear(1e-6), expected));
-    EXPECT_THAT(tensors.read(call.outputs[4]), Pointwise(DoubleNear(1e-2), expected));
-    EXPECT_THAT(tensors.read(call.outputs[1]), Each(0));
+    EXPECT_THAT(tensors.read(call.outputs[3]), Pointwise(DoubleNear(1e-2), expected));
   }
 }
 

@@ -28,6 +28,20 @@ TEST(Simulator, GivesOneRankItsFlopsOverItsRate) {
   EXPECT_EQ(known.limit, "compute");
 }
 
+TEST(Simulator, PricesTheAttentionKernelThatWillRun) {
+  const auto on = [](const char* card, FlagValues flags) {
+    flags.insert({{"data.seq_len", {"2048"}}, {"train.batch", {"4"}}});
+    return forecast(planned(kEvenModel, 1, flags, DeviceKind::kCuda), shipped(card));
+  };
+  const FlagValues packed{{"data.pack", {"true"}}};
+  const double usual = on("h100", {}).step_seconds();
+  EXPECT_DOUBLE_EQ(on("h100", packed).step_seconds(), usual);
+  EXPECT_GT(on("h100", {{"train.cudnn", {"false"}}}).step_seconds(), 2 * usual);
+  EXPECT_THAT(on("h100", {{"data.pack", {"true"}}, {"train.deterministic", {"true"}}}).limit, HasSubstr("own kernel"));
+  EXPECT_THAT(on("a100-80gb", packed).limit, HasSubstr("only on Hopper"));
+  EXPECT_EQ(on("a100-80gb", {}).limit, "compute");
+}
+
 TEST(Simulator, GivesEachScheduleItsKnownBubble) {
   for (const auto& [schedule, idle] :
        std::map<std::string, double>{{"gpipe", 3}, {"1f1b", 3}, {"interleaved", 1.5}, {"zb-h1", 1}, {"zb-v", 0.5}}) {

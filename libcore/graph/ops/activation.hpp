@@ -21,6 +21,9 @@ struct ActivationGrad final : Op {
   explicit ActivationGrad(ActivationKind activation) : kind(activation) {}
   [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] std::string attributes() const override { return to_string(kind); }
+  [[nodiscard]] bool takes_pitch(const Types& inputs, int /*operand*/, int64_t width) const override {
+    return width == token_width(inputs[0]);
+  }
 
   [[nodiscard]] Signature signature(const Types& inputs) const override {
     const std::string factors = any_factors(inputs.at(0).rank());
@@ -37,6 +40,9 @@ struct Activation final : Op {
   explicit Activation(ActivationKind activation) : kind(activation) {}
   [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] std::string attributes() const override { return to_string(kind); }
+  [[nodiscard]] bool takes_pitch(const Types& inputs, int /*operand*/, int64_t width) const override {
+    return width == token_width(inputs[0]);
+  }
 
   [[nodiscard]] Signature signature(const Types& inputs) const override {
     const std::string factors = any_factors(inputs.at(0).rank());

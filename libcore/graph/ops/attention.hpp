@@ -36,9 +36,15 @@ struct AttentionOp : Op {
   [[nodiscard]] std::string attributes() const override;
   [[nodiscard]] bool multiplies_matrices() const override { return true; }
   [[nodiscard]] int64_t workspace(const Types& inputs, const Target& target) const override;
+  [[nodiscard]] bool takes_pitch(const Types& inputs, int operand, int64_t width) const override;
 
-  /// Whether a GPU should offer it to cuDNN, which may still decline.
-  [[nodiscard]] bool suits_cudnn(const TensorType& queries, const Target& target) const;
+  /// Why cuDNN would decline it on a GPU of that compute capability; empty if it should take it.
+  [[nodiscard]] std::string_view cudnn_refusal(const TensorType& queries, const Target& target,
+                                               double capability) const;
+  /// Whether any GPU would offer it to cuDNN. Memory is planned by this, so that it is the same on every card.
+  [[nodiscard]] bool suits_cudnn(const TensorType& queries, const Target& target) const {
+    return target.is_gpu() && cudnn_refusal(queries, target, kHopper).empty();
+  }
 };
 
 /// (q, k, v, segments, rows) -> (output, each query's log-sum-exp [batch, kv_heads, group, seq]).

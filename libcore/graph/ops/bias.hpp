@@ -6,6 +6,9 @@
 
 namespace weft {
 
+/// A block of a GPU's threads adds up this many parts of the rows, and then their sums.
+inline constexpr int kBiasPartsInBlock = 8;
+
 /// x -> its sum over all but the last `kept_dims` dimensions, in fp32.
 struct BiasGrad final : Op {
   static constexpr std::string_view kName = "bias_grad";
@@ -14,6 +17,9 @@ struct BiasGrad final : Op {
   explicit BiasGrad(int kept) : kept_dims(kept) {}
   [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] bool takes_addend(int /*output*/) const override { return true; }
+  [[nodiscard]] bool takes_pitch(const Types& inputs, int operand, int64_t width) const override {
+    return operand == 0 && width == product_of(std::span(inputs[0].shape).last(kept_dims));
+  }
 
   [[nodiscard]] Signature signature(const Types& inputs) const override {
     const std::string factors = any_factors(inputs.at(0).rank());
@@ -23,7 +29,10 @@ struct BiasGrad final : Op {
   /// Rows of partial sums.
   [[nodiscard]] int64_t workspace(const Types& inputs, const Target& target) const override {
     const int64_t width = product_of(std::span(inputs[0].shape).last(kept_dims));
-    return target.partial_sums(inputs[0].elements() / width, width) * width * size_of(DType::kF32);
+    const int64_t rows = inputs[0].elements() / width;
+    const int64_t parts = target.is_gpu() ? ceil_div(target.partial_sums(rows, width), kBiasPartsInBlock / 2)
+                                          : target.partial_sums(rows, width);
+    return parts * width * size_of(DType::kF32);
   }
 };
 

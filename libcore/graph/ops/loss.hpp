@@ -1,5 +1,5 @@
-// The language-model head and its cross-entropy. The graph holds HeadLoss; the compiler expands it into products,
-// LogitStats and LogitLoss over bounded runs of tokens, so that a microbatch's logits never exist all at once.
+// The language-model head and its cross-entropy. The graph holds HeadLoss; the compiler expands it into products
+// and loss kernels over bounded runs of tokens, so that a microbatch's logits never exist all at once.
 #pragma once
 
 #include "graph/autodiff.hpp"
@@ -57,7 +57,8 @@ struct LogitStats final : Op {
   }
 };
 
-/// (logits, targets, every shard's LogitStats [shards, tokens]) -> (loss[, the logits' gradient, over the logits]).
+/// (logits, targets[, every shard's LogitStats [shards, tokens]]) -> (loss[, the logits' gradient, over the logits]).
+/// With all the classes it needs no statistics, and reads a token's logits from memory once.
 struct LogitLoss final : Op {
   static constexpr std::string_view kName = "logit_loss";
   int64_t vocabulary;
@@ -68,7 +69,8 @@ struct LogitLoss final : Op {
   [[nodiscard]] bool takes_addend(int output) const override { return output == 0; }
 
   [[nodiscard]] Signature signature(const Types& inputs) const override {
-    Signature signature{{"tv", "t", "nt"}, {""}, {DType::kF64, inputs.at(0).dtype}};
+    Signature signature{{"tv", "t"}, {""}, {DType::kF64, inputs.at(0).dtype}};
+    if (inputs.size() > 2) signature.inputs.emplace_back("nt");
     if (with_gradient) signature.outputs.emplace_back("tv");
     return signature;
   }

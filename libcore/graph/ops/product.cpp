@@ -1,8 +1,10 @@
 #include "graph/ops/product.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.hpp"
+#include "graph/ops/bias.hpp"
 #include "graph/ops/product_blocks.hpp"
 
 namespace weft {
@@ -35,13 +37,14 @@ ValueId emit_product(Builder& builder, Factored first, Factored second, const st
 
 }  // namespace
 
-Product::Product(std::string lhs, std::string rhs, std::string out)
+Product::Product(std::string lhs, std::string rhs, std::string out, Epilogue epilogue)
     : lhs_(std::move(lhs)),
       rhs_(std::move(rhs)),
       out_(std::move(out)),
       rows_(shared_factors(out_, lhs_)),
       columns_(shared_factors(out_, rhs_)),
-      summed_(shared_factors(lhs_, rhs_)) {
+      summed_(shared_factors(lhs_, rhs_)),
+      epilogue_(epilogue) {
   if (!takes(lhs_, rhs_, out_)) {
     refuse(
         "{},{}->{} is not one matrix product: the summed factors must stand together at one end of each operand, "
@@ -60,13 +63,36 @@ bool Product::takes(const std::string& lhs, const std::string& rhs, const std::s
   return !summed.empty() && out == rows + columns && is_matrix(lhs, rows) && is_matrix(rhs, columns);
 }
 
+std::string Product::attributes() const {
+  constexpr std::array kEpilogues{"", ", gelu", ", gelu's gradient", ", sums of lhs", ", sums of rhs"};
+  return lhs_ + "," + rhs_ + "->" + out_ + kEpilogues.at(static_cast<size_t>(epilogue_));
+}
+
 Signature Product::signature(const Types& inputs) const {
   Signature signature{{lhs_, rhs_}, {out_}, {inputs.at(0).dtype}};
-  if (inputs.size() > 2) {
+  if (has_bias(inputs.size())) {
     signature.inputs.push_back(columns_);
     signature.whole = summed_;  // or each rank's partial sum would hold the bias
   }
+  if (epilogue_ == Epilogue::kGeluGradient) {
+    signature.inputs.push_back(out_);
+  } else if (epilogue_ != Epilogue::kNone) {
+    const bool is_gelu = epilogue_ == Epilogue::kGelu;
+    signature.outputs.push_back(is_gelu ? out_ : (epilogue_ == Epilogue::kLhsSums ? rows_ : columns_));
+    signature.dtypes.push_back(is_gelu ? inputs[0].dtype : DType::kF32);
+  }
   return signature;
+}
+
+bool Product::takes_pitch(const Types& inputs, int operand, int64_t width) const {
+  if (operand >= 2 && operand != count_of(inputs)) return false;
+  return width == matrix_form(inputs[0].shape, inputs[1].shape).row_width(std::min(operand, 2));
+}
+
+double Product::epilogue_traffic(const Types& inputs, const Types& outputs) const {
+  const std::array<int64_t, 5> bytes{0, 2 * outputs[0].bytes(), 3 * outputs[0].bytes(), inputs[0].bytes(),
+                                     inputs[1].bytes()};
+  return static_cast<double>(bytes.at(static_cast<size_t>(epilogue_)));
 }
 
 void Product::differentiate(Gradient& gradient) const {
@@ -87,6 +113,11 @@ double Product::flops(const Types& inputs, const Types& outputs) const {
 
 int64_t Product::workspace(const Types& inputs, const Target& target) const {
   const MatrixForm form = matrix_form(inputs[0].shape, inputs[1].shape);
+  if (epilogue_ == Epilogue::kLhsSums || epilogue_ == Epilogue::kRhsSums) {
+    const TensorType summed{inputs[0].dtype, {form.k, epilogue_ == Epilogue::kLhsSums ? form.m : form.n}};
+    return Product(*this, Epilogue::kNone).workspace(inputs, target) +
+           round_up(BiasGrad(1).workspace({summed}, target), 256);
+  }
   // cuBLASLt asks for 32 MiB on Hopper, for sums that it splits; a small output cannot use that much.
   if (target.is_gpu()) return std::clamp(64 * form.m * form.n, int64_t{1} << 20, int64_t{32} << 20);
   if (inputs[0].dtype == DType::kF32) {

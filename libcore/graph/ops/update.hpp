@@ -24,9 +24,8 @@ struct SumSquares final : Op {
   }
 };
 
-/// (weights, gradients, first moments, second moments, the model's sum of squared gradients) -> the first four, updated
-/// in place[, the weights rounded to bf16]. It clips as it reads, and clears the gradients for the next step.
-/// If the sum is not finite, it changes nothing but the gradients.
+/// (weights, first moments, second moments, gradients, the model's sum of squared gradients) -> the first three,
+/// updated in place[, the weights rounded to bf16]. It clips as it reads. If the sum is not finite, it changes nothing.
 struct AdamW final : Op {
   static constexpr std::string_view kName = "adamw";
   bool decays;
@@ -38,8 +37,8 @@ struct AdamW final : Op {
 
   [[nodiscard]] Signature signature(const Types& /*inputs*/) const override {
     return {{"n", "n", "n", "n", ""},
-            std::vector<std::string>(rounds ? 5 : 4, "n"),
-            {DType::kF32, DType::kF32, DType::kF32, DType::kF32, DType::kBF16}};
+            std::vector<std::string>(rounds ? 4 : 3, "n"),
+            {DType::kF32, DType::kF32, DType::kF32, DType::kBF16}};
   }
 };
 
