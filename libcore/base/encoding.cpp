@@ -35,6 +35,11 @@ size_t character_length(std::string_view bytes) {
   return overlong || outside_unicode ? 0 : length;
 }
 
+/// Whether it starts with one of U+F780 to U+F7FF.
+bool stands_for_a_byte(std::string_view text) {
+  return (text.starts_with("\xEF\x9E") || text.starts_with("\xEF\x9F")) && character_length(text) == 3;
+}
+
 const char* wide_encoding(std::string_view raw) {
   if (raw.starts_with("\xFF\xFE\0\0"sv)) return "UTF-32LE";
   if (raw.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32BE";
@@ -122,6 +127,29 @@ std::string replace_invalid_utf8(std::string_view bytes) {
     bytes.remove_prefix(std::max<size_t>(length, 1));
   }
   return text;
+}
+
+std::string path_as_text(std::string_view bytes) {
+  std::string text;
+  while (!bytes.empty()) {
+    const size_t length = stands_for_a_byte(bytes) ? 0 : character_length(bytes);
+    const auto byte = static_cast<unsigned char>(bytes.front());
+    text += length > 0
+                ? std::string(bytes.substr(0, length))
+                : std::string{'\xEF', static_cast<char>(0x9C + (byte >> 6)), static_cast<char>(0x80 + (byte & 0x3FU))};
+    bytes.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return text;
+}
+
+std::string path_from_text(std::string_view text) {
+  std::string bytes;
+  while (!text.empty()) {
+    const bool is_byte = stands_for_a_byte(text);
+    bytes += is_byte ? static_cast<char>((text[1] & 3) << 6 | (text[2] & 0x3F)) : text.front();
+    text.remove_prefix(is_byte ? 3 : 1);
+  }
+  return bytes;
 }
 
 size_t complete_utf8_prefix(std::string_view bytes) {

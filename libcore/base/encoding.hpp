@@ -14,6 +14,11 @@ std::optional<std::string> normalize_text(std::string_view raw, const std::strin
 /// Puts U+FFFD in the place of each byte that is not part of a UTF-8 character.
 std::string replace_invalid_utf8(std::string_view bytes);
 
+/// A file's name is any bytes, and TOML is UTF-8. So a byte b that is not part of a character is written as the
+/// private-use character U+F700 + b, and so is each byte of such a character itself.
+std::string path_as_text(std::string_view bytes);
+std::string path_from_text(std::string_view text);
+
 /// The length of `bytes` without a last character that more bytes could still complete.
 size_t complete_utf8_prefix(std::string_view bytes);
 

@@ -1,7 +1,6 @@
 #include "data/dataset.hpp"
 
-#include <cmath>
-#include <numeric>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/random.hpp"
@@ -23,12 +22,6 @@ uint64_t sampled_checksum(std::string_view text) {
   return sum;
 }
 
-/// Of `count` turns, those that go to a share in units of 2^-32, when they are spread as evenly as can be.
-int64_t turns_within(int64_t count, uint64_t share) {
-  const auto turns = static_cast<uint64_t>(count);
-  return static_cast<int64_t>((turns >> 32) * share + (((turns & UINT32_MAX) * share + (uint64_t{1} << 31)) >> 32));
-}
-
 }  // namespace
 
 /// Reads the files of one path. Documents that follow one another make one stream, as weft-data would make of them.
@@ -42,11 +35,12 @@ class Dataset::Reader {
     if (!is_present(path.string() + ".idx")) File::open_input(path, key_);
     if (const std::optional<TokenFile> own = TokenFile::open(path)) {
       check_tokenizer(*own);
+      dataset_.document_ends_.insert(own->end_of_text);
       return add_array(own->layout, own->checksum);
     }
     if (const std::optional<TokenLayout> layout = foreign_layout(path)) return add_array(*layout, 0);
     MappedText file(path, key_);
-    dataset_.checksum_ = fold(dataset_.checksum_, sampled_checksum(file.text()));
+    add_checksum(sampled_checksum(file.text()));
     const bool is_json = holds_json_lines(path, file.text(), limits_.columns.text);
     bool has_documents = !is_json && !is_csv(path);
     bool has_ids = false;
@@ -78,6 +72,11 @@ class Dataset::Reader {
   }
 
  private:
+  void add_checksum(uint64_t of_file) {
+    dataset_.checksum_ = fold(dataset_.checksum_, of_file);
+    dataset_.paths_.back().checksum = fold(dataset_.paths_.back().checksum, of_file);
+  }
+
   void check_tokenizer(const TokenFile& file) {
     if (!limits_.coding->files().contains(kTokenizerName))
       limits_.coding->adopt(file.tokenizer(), file.layout.file.string());
@@ -94,7 +93,7 @@ class Dataset::Reader {
     checksum = fold(checksum, layout.count);
     for (const int32_t id : TokenArray(layout).read(0, source.rows() > 0 ? 4096 : 0, limits_.vocabulary))
       checksum = fold(checksum, id);
-    dataset_.checksum_ = fold(dataset_.checksum_, checksum);
+    add_checksum(checksum);
   }
 
   void add_documents(const Path& path, int64_t bytes) {
@@ -113,6 +112,7 @@ class Dataset::Reader {
     tokenize_documents(documents_, *limits_.coding->tokenizer(), {limits_.threads, limits_.columns.text},
                        [&](const Passage& passage) { ids.insert(ids.end(), passage.ids.begin(), passage.ids.end()); });
     sources_.push_back(rows_of_stream(std::move(ids), documents_.front().string(), limits_));
+    dataset_.document_ends_.insert(limits_.coding->tokenizer()->end_of_text());
     documents_.clear();
   }
 
@@ -127,19 +127,20 @@ class Dataset::Reader {
 };
 
 Dataset::Dataset(const std::vector<Path>& paths, const std::string& key, const RowLimits& limits,
-                 std::vector<std::string>& notices, RowPacking packing)
-    : paths_(paths) {
+                 std::vector<std::string>& notices, RowPacking packing) {
   Reader reader(*this, key, limits, notices);
   for (const Path& pattern : paths) {
+    RowRange& own = paths_.emplace_back(RowRange{pattern.string(), ends_.empty() ? 0 : ends_.back()});
     // A shell's glob may have named both files of a Megatron pair.
     const bool is_index =
         pattern.extension() == ".idx" && std::ranges::count(paths, Path(pattern).replace_extension(".bin")) > 0;
     for (const Path& path : is_index ? std::vector<Path>() : files_named_by(pattern, key)) reader.read(path);
     for (auto& source : reader.take(packing)) {
       ends_.push_back((ends_.empty() ? 0 : ends_.back()) + source->rows());
+      own.rows += source->rows();
+      own.tokens += source->tokens();
       sources_.push_back(std::move(source));
     }
-    path_ends_.push_back(ends_.empty() ? 0 : ends_.back());
   }
   if (limits.may_lack_labels ? ends_.empty() || rows() == 0 : std::ranges::none_of(sources_, &RowSource::has_targets)) {
     refuse("{}: {} has nothing to predict; it needs a row with at least two tokens, and labels that are not all -100",
@@ -147,33 +148,23 @@ Dataset::Dataset(const std::vector<Path>& paths, const std::string& key, const R
   }
 }
 
-void Dataset::mix(const std::vector<double>& weights) {
-  for (size_t i = 0; i < weights.size(); ++i) {
-    if (weights[i] > 0 && path_ends_.at(i) == (i == 0 ? 0 : path_ends_[i - 1]))
-      refuse("{}: has a weight, but no rows; remove it", paths_[i].string());
-    const double left = std::accumulate(weights.begin() + static_cast<int64_t>(i), weights.end(), 0.0);
-    shares_.push_back(left > 0 ? std::llround(weights[i] / left * 0x1p32) : 0);
-  }
+std::vector<RowRange> Dataset::sources() const {
+  std::vector<RowRange> all;
+  all.reserve(sources_.size());
+  for (size_t i = 0; i < sources_.size(); ++i)
+    all.push_back({sources_[i]->name(), ends_[i] - sources_[i]->rows(), sources_[i]->rows(), sources_[i]->tokens()});
+  return all;
+}
+
+int64_t Dataset::longest_example() const {
+  int64_t longest = 0;
+  for (const auto& source : sources_) longest = std::max(longest, source->longest());
+  return longest;
 }
 
 Row Dataset::row(int64_t index) const {
   const auto source = std::ranges::upper_bound(ends_, index) - ends_.begin();
   return sources_.at(source)->row(index - (source == 0 ? 0 : ends_[source - 1]));
-}
-
-int64_t Dataset::index_after(int64_t taken, uint64_t seed, bool shuffle) const {
-  for (size_t i = 0; i < shares_.size(); ++i) {
-    const int64_t own = turns_within(taken, shares_[i]);
-    const int64_t first = i == 0 ? 0 : path_ends_[i - 1];
-    if (turns_within(taken + 1, shares_[i]) > own)
-      return first + row_in_order(own, path_ends_[i] - first, fold(seed, i), shuffle);
-    taken -= own;
-  }
-  return row_in_order(taken, rows(), seed, shuffle);
-}
-
-int64_t row_in_order(int64_t taken, int64_t rows, uint64_t seed, bool shuffle) {
-  return shuffle ? permuted_index(fold(fold(seed, hash_name("rows")), taken / rows), taken % rows, rows) : taken % rows;
 }
 
 }  // namespace weft

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "data/order.hpp"
 #include "data/source.hpp"
 
 namespace weft {
@@ -21,15 +23,19 @@ class Dataset {
   Dataset(const std::vector<Path>& paths, const std::string& key, const RowLimits& limits,
           std::vector<std::string>& notices, RowPacking packing = RowPacking::kNone);
 
-  /// From now on each path gives this share of the rows that are taken, and has epochs of its own.
-  void mix(const std::vector<double>& weights);
-
   [[nodiscard]] int64_t rows() const { return ends_.back(); }
   [[nodiscard]] Row row(int64_t index) const;
-  /// The row that a run takes after `taken` others.
-  [[nodiscard]] int64_t index_after(int64_t taken, uint64_t seed, bool shuffle) const;
+  /// One for each of the paths that it was given.
+  [[nodiscard]] const std::vector<RowRange>& paths() const { return paths_; }
+  /// One for each file; but documents that follow one another are one stream, and packed rows one source.
+  [[nodiscard]] std::vector<RowRange> sources() const;
+  /// The tokens that the longest example has before it is cut, or at least seq_len + 1 if any is; 0 without examples.
+  [[nodiscard]] int64_t longest_example() const;
+  [[nodiscard]] bool has_streams() const { return std::ranges::any_of(sources_, &RowSource::is_stream); }
+  /// The tokens that end the documents of its streams.
+  [[nodiscard]] const std::set<int32_t>& document_ends() const { return document_ends_; }
   [[nodiscard]] int64_t files() const { return files_; }
-  /// Of the files in order: all of a small one, and samples of a large one.
+  /// Of the files in order: all of a small one, and samples of a large one. Checkpoints keep it, so it must not change.
   [[nodiscard]] uint64_t checksum() const { return checksum_; }
   /// Whether any of it is text that is read as bytes.
   [[nodiscard]] bool has_bytes() const { return has_bytes_; }
@@ -40,16 +46,11 @@ class Dataset {
 
   std::vector<std::unique_ptr<RowSource>> sources_;
   std::vector<int64_t> ends_;
-  std::vector<int64_t> path_ends_;  ///< in rows
-  std::vector<Path> paths_;
-  std::vector<uint64_t> shares_;  ///< for each path, of the rows that those before it leave, in units of 2^-32
+  std::vector<RowRange> paths_;
+  std::set<int32_t> document_ends_;
   int64_t files_ = 0;
   bool has_bytes_ = false;
   uint64_t checksum_ = 0;
 };
-
-/// The row that a run takes after `taken` others. Each epoch has every row once, in an order that depends on the seed
-/// and the epoch alone.
-int64_t row_in_order(int64_t taken, int64_t rows, uint64_t seed, bool shuffle);
 
 }  // namespace weft

@@ -19,6 +19,7 @@ class ExampleRows final : public RowSource {
       if (!has_ids && !encoder) encoder.emplace(limits_);
       Row row = has_ids ? row_of_ids(record, limits_) : encoder->row(record, was_cut);
       count(row, was_cut);
+      if (record.has("id")) row.id = record.object["id"].dump();
       places_.push_back({has_ids ? start_of(record.line) : kept_.size(), has_ids ? record.line : 0});
       if (!has_ids) kept_.push_back(std::move(row));
       return true;
@@ -37,13 +38,18 @@ class ExampleRows final : public RowSource {
 
   [[nodiscard]] int64_t rows() const override { return std::ssize(places_); }
   [[nodiscard]] bool has_targets() const override { return has_targets_; }
+  [[nodiscard]] int64_t tokens() const override { return tokens_; }
+  [[nodiscard]] int64_t longest() const override { return longest_; }
+  [[nodiscard]] const std::string& name() const override { return file_.name(); }
   [[nodiscard]] bool awaits_masking() const override { return awaits_masking_; }
 
   [[nodiscard]] Row row(int64_t index) const override {
     const auto [start, line] = places_.at(index);
     if (line == 0) return kept_[start];
     const std::string_view rest = file_.text().substr(start);
-    Row row = row_of_ids(parse_record(rest.substr(0, rest.find('\n')), file_.name(), line), limits_);
+    const Record record = parse_record(rest.substr(0, rest.find('\n')), file_.name(), line);
+    Row row = row_of_ids(record, limits_);
+    if (record.has("id")) row.id = record.object["id"].dump();
     cut_and_shift(row);
     return row;
   }
@@ -62,7 +68,9 @@ class ExampleRows final : public RowSource {
 
   void count(Row& row, bool was_cut) {
     was_cut = was_cut || std::ssize(row.tokens) > limits_.seq_len;
+    longest_ = std::max({longest_, std::ssize(row.tokens), was_cut ? limits_.seq_len + 1 : 0});
     cut_and_shift(row);
+    tokens_ += std::ssize(row.tokens);
     const bool has_targets = (row.awaits_masking && !row.tokens.empty()) ||
                              std::ranges::any_of(row.targets, [](int32_t target) { return target != kNoTarget; });
     too_long_ += was_cut ? 1 : 0;
@@ -87,7 +95,7 @@ class ExampleRows final : public RowSource {
   std::vector<Place> places_;
   std::vector<Row> kept_;
   Place reached_{0, 1};
-  int64_t too_long_ = 0, emptied_ = 0;
+  int64_t tokens_ = 0, longest_ = 0, too_long_ = 0, emptied_ = 0;
   bool has_targets_ = false;
   bool awaits_masking_ = false;
 };

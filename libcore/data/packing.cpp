@@ -12,6 +12,8 @@ class PackedRows final : public RowSource {
     const size_t most_open = may_reorder ? 64 : 1;
     std::vector<Open> open;
     for (const auto& source : sources_) {
+      tokens_ += source->tokens();
+      longest_ = std::max(longest_, source->longest());
       for (int64_t index = 0; index < source->rows(); ++index) {
         const Row row = source->row(index);
         if (row.tokens.empty()) continue;
@@ -33,6 +35,9 @@ class PackedRows final : public RowSource {
 
   [[nodiscard]] int64_t rows() const override { return std::ssize(packs_); }
   [[nodiscard]] bool has_targets() const override { return std::ranges::any_of(sources_, &RowSource::has_targets); }
+  [[nodiscard]] int64_t tokens() const override { return tokens_; }
+  [[nodiscard]] int64_t longest() const override { return longest_; }
+  [[nodiscard]] const std::string& name() const override { return sources_.front()->name(); }
   [[nodiscard]] bool awaits_masking() const override {
     return std::ranges::any_of(sources_, &RowSource::awaits_masking);
   }
@@ -59,6 +64,7 @@ class PackedRows final : public RowSource {
 
   std::vector<std::unique_ptr<RowSource>> sources_;
   std::vector<std::vector<std::pair<const RowSource*, int64_t>>> packs_;
+  int64_t tokens_ = 0, longest_ = 0;
 };
 
 }  // namespace

@@ -18,6 +18,7 @@ struct Row {
   std::vector<int32_t> token_types = {};  ///< empty for all zeros
   bool awaits_masking = false;            ///< a masked model's row without labels, which has no targets yet
   std::vector<int32_t> segments = {};     ///< from 1, for each of the rows that it packs; empty if it is one
+  std::string id = {};                    ///< its record's `id`, as JSON; empty without one
 };
 
 /// The tokenizer of a job's text, which is read only when some text needs it.
@@ -57,7 +58,9 @@ struct RowLimits {
   Columns columns = {};
   std::vector<std::string> label_names = {};
   int threads = 1;
-  bool may_lack_labels = false;  ///< for a classifier that only predicts
+  bool may_lack_labels = false;     ///< for a classifier that only predicts
+  std::vector<Path> held_out = {};  ///< data.eval, whose files are not to be trained on
+  Path run_folder = {};             ///< output.dir, whose files are no data
 };
 
 /// One file's rows. Threads may read them at once.
@@ -73,6 +76,12 @@ class RowSource {
   [[nodiscard]] virtual int64_t rows() const = 0;
   [[nodiscard]] virtual Row row(int64_t index) const = 0;
   [[nodiscard]] virtual bool has_targets() const = 0;
+  /// In all its rows.
+  [[nodiscard]] virtual int64_t tokens() const = 0;
+  /// The tokens that its longest example has before it is cut; 0 for a stream.
+  [[nodiscard]] virtual int64_t longest() const { return 0; }
+  /// Of its file, or its first.
+  [[nodiscard]] virtual const std::string& name() const = 0;
   /// Whether any row does.
   [[nodiscard]] virtual bool awaits_masking() const = 0;
   /// Whether its rows are cut from one run of tokens, and so are full.

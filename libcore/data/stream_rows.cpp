@@ -14,7 +14,8 @@ class StreamRows final : public RowSource {
   using Read = std::function<Ids(int64_t first, int64_t count)>;
 
   StreamRows(const std::string& name, int64_t tokens, Read read, const RowLimits& limits)
-      : tokens_(tokens),
+      : name_(name),
+        tokens_(tokens),
         read_(std::move(read)),
         seq_len_(limits.seq_len),
         lookahead_(limits.task.kind == TaskKind::kNextToken ? 1 : 0) {
@@ -26,6 +27,8 @@ class StreamRows final : public RowSource {
 
   [[nodiscard]] int64_t rows() const override { return ceil_div(std::max<int64_t>(0, tokens_ - lookahead_), seq_len_); }
   [[nodiscard]] bool has_targets() const override { return rows() > 0; }
+  [[nodiscard]] int64_t tokens() const override { return std::max<int64_t>(0, tokens_ - lookahead_); }
+  [[nodiscard]] const std::string& name() const override { return name_; }
   [[nodiscard]] bool awaits_masking() const override { return lookahead_ == 0; }
   [[nodiscard]] bool is_stream() const override { return true; }
 
@@ -38,6 +41,7 @@ class StreamRows final : public RowSource {
   }
 
  private:
+  std::string name_;
   int64_t tokens_;
   Read read_;
   int64_t seq_len_;

@@ -45,7 +45,8 @@ std::optional<TokenFile> TokenFile::open(const Path& path) {
                       file.unsigned_width("/tokens"), false, documents[0]},
                      file.attribute("/tokenizer", "fingerprint"),
                      file.attribute("/tokens", "checksum"),
-                     file.text("/tokenizer_name", 1 << 16)};
+                     file.text("/tokenizer_name", 1 << 16),
+                     static_cast<int32_t>(file.attribute("/tokens", "end_of_text"))};
   });
 }
 

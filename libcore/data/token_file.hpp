@@ -12,6 +12,7 @@ struct TokenFile {
   uint64_t fingerprint = 0;  ///< of its tokenizer
   uint64_t checksum = 0;     ///< the sum of fold(id, place)
   std::string tokenizer_name = {};
+  int32_t end_of_text = 0;
 
   /// Nothing if the file is not HDF5. Refuses one that is damaged, or no token file.
   static std::optional<TokenFile> open(const Path& path);

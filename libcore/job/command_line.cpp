@@ -17,6 +17,8 @@ constexpr unsigned kHelpWidth = 118;
 
 options::options_description own_flags(const Usage& usage) {
   std::vector<Flag> flags = usage.flags;
+  if (usage.writes_files)
+    flags.push_back({"force", "", "Replace a file that weft did not write. An input is never replaced"});
   flags.insert(flags.end(), {{"json", "", "Make standard output one JSON object"},
                              {"help", "", "Show this text"},
                              {"version", "", "Show the version"}});
@@ -128,15 +130,18 @@ int run_program(Usage (*describe)(), int argc, const char* const* argv,
   try {
     const std::vector<std::string> words(argv + 1, argv + argc);
     const auto given = [&](std::string_view word) { return std::ranges::count(words, word) > 0; };
+    int status = 0;
     if (given("--help") || (!words.empty() && words.front() == "-h")) {
       fmt::print("{}", help_text(usage));
-      return 0;
-    }
-    if (given("--version")) {
+    } else if (given("--version")) {
       fmt::print("{} {}\n", usage.program, version());
-      return 0;
+    } else {
+      status = body(words);
     }
-    return body(words);
+    const bool is_flushed = std::fflush(stdout) == 0;
+    if (status == 0 && (!is_flushed || std::ferror(stdout) != 0))
+      fail("standard output could not be written{}; check where it goes", is_flushed ? "" : ": " + last_system_error());
+    return status;
   } catch (const std::exception& error) {
     std::fputs((usage.program + ": " + error.what() + "\n").c_str(), stderr);
     return exit_status(error);

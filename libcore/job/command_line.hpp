@@ -23,6 +23,7 @@ struct Usage {
   std::string examples;
   std::vector<Flag> flags = {};
   bool takes_job_keys = false;
+  bool writes_files = true;  ///< then it has --force
 };
 
 /// A program's parsed arguments. Getters refuse a bad value by the flag's name.
@@ -47,6 +48,7 @@ class Arguments {
 };
 
 /// The body of a `main`. It answers --help and --version, and turns an exception into one message and an exit status.
+/// Output that could not be written is a failure too.
 int run_program(Usage (*describe)(), int argc, const char* const* argv,
                 const std::function<int(std::span<const std::string>)>& body);
 

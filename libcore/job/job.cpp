@@ -8,6 +8,7 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "job/keys.hpp"
+#include "model/config.hpp"
 
 namespace weft {
 
@@ -44,13 +45,49 @@ std::vector<double> source_weights(const Job& job) {
   return weights;
 }
 
+std::vector<Input> inputs_of(const Job& job) {
+  constexpr std::array kModelFiles{"config.json", kLayerFileName, "model.safetensors.index.json"};
+  std::vector<Input> inputs{{"the job", job.file},
+                            {"train.init_from", job.train.init_from},
+                            {"parallel.policy", job.parallel.policy.file},
+                            {"parallel.schedule", job.parallel.schedule.file}};
+  for (const Path& path : job.data.train) inputs.push_back({"data.train", path});
+  for (const Path& path : job.data.eval) inputs.push_back({"data.eval", path});
+  if (!job.output.dir.empty()) inputs.push_back({"output.dir", job.output.dir / "checkpoints"});
+  // A model's folder may be the working folder, and so hold anything else too.
+  for (const auto& [key, path] : {std::pair{"model.path", job.model.path}, {"model.tokenizer", job.model.tokenizer}}) {
+    if (path.empty()) continue;
+    inputs.push_back({key, is_folder(path) ? Path() : path});
+    std::error_code absent;
+    for (const auto& entry : std::filesystem::directory_iterator(
+             is_folder(path) ? path : std::filesystem::absolute(path).parent_path(), absent)) {
+      const std::string name = entry.path().filename().string();
+      if (name.ends_with(".safetensors") ||
+          std::ranges::count(kModelFiles, name) + std::ranges::count(kCompanionNames, name) > 0)
+        inputs.push_back({key, entry.path()});
+    }
+  }
+  return inputs;
+}
+
+void resolve_schedule(Job& job) {
+  Job::Optimizer& optimizer = job.optimizer;
+  const int64_t steps = job.train.steps - job.train.first_step;
+  // A share that is a whole number of steps must not gain one by rounding.
+  if (optimizer.warmup < 1) optimizer.warmup = std::ceil(optimizer.warmup * static_cast<double>(steps) * (1 - 1e-14));
+  const int64_t length = optimizer.schedule == "wsd" ? steps / 10 : steps - std::llround(optimizer.warmup);
+  optimizer.decay_steps = optimizer.decay_steps.value_or(std::max<int64_t>(1, length));
+}
+
 double learning_rate(const Job& job, int64_t step) {
   const Job::Optimizer& optimizer = job.optimizer;
-  if (step <= optimizer.warmup) return optimizer.lr * static_cast<double>(step) / static_cast<double>(optimizer.warmup);
+  const int64_t first = job.train.first_step;
+  const int64_t warm = first + std::llround(optimizer.warmup);
+  if (step <= warm) return optimizer.lr * static_cast<double>(step - first) / optimizer.warmup;
   if (optimizer.schedule == "constant") return optimizer.lr;
 
   const int64_t length = optimizer.decay_steps.value_or(1);
-  const int64_t start = optimizer.schedule == "wsd" ? job.train.steps - length : optimizer.warmup;
+  const int64_t start = optimizer.schedule == "wsd" ? job.train.steps - length : warm;
   const double done = std::clamp(static_cast<double>(step - start) / static_cast<double>(length), 0.0, 1.0);
   const double left = optimizer.schedule == "cosine" ? (1 + std::cos(std::numbers::pi * done)) / 2 : 1 - done;
   return optimizer.lr * left + optimizer.min_lr * (1 - left);

@@ -6,10 +6,13 @@
 #include <string>
 #include <vector>
 
-#include "base/file.hpp"
+#include "base/outputs.hpp"
 #include "pipeline/partition.hpp"
 
 namespace weft {
+
+inline constexpr double kUsualCheckpointMinutes = 30;
+inline constexpr std::string_view kSavedJobHeading = "# Written by weft-train, with every default filled in.\n";
 
 /// One of a key's choices, or else a file.
 struct WordOrFile {
@@ -57,6 +60,9 @@ struct Job {
   struct Train {
     int64_t steps = 1000;
     double epochs = 0;
+    int64_t tokens = 0;
+    int64_t first_step = 0;  ///< no key: the step after which a branch's length and schedule count
+    std::string objective = "auto";
     int64_t seed = 0;
     int64_t batch = 8;
     std::optional<int64_t> micro_batch;
@@ -85,7 +91,7 @@ struct Job {
     double weight_decay = 0.1;
     double clip = 1;
     std::string schedule = "constant";
-    int64_t warmup = 0;
+    double warmup = 0;  ///< a share of the run, until resolve_schedule makes it steps
     std::optional<int64_t> decay_steps;
     double min_lr = 0;
   } optimizer;
@@ -121,7 +127,7 @@ struct Job {
   struct Output {
     Path dir;
     int64_t checkpoint_every = 1000;
-    double checkpoint_minutes = 0;
+    double checkpoint_minutes = kUsualCheckpointMinutes;
     int64_t keep = 3;
     int64_t keep_every = 0;
     bool background = true;
@@ -130,8 +136,10 @@ struct Job {
 
   /// For each key that the user set, where: "job.toml:14" or "command line".
   std::map<std::string, std::string> places;
-  std::string file;  ///< the job file, for messages about keys that it leaves out
+  std::string file;       ///< the job file, for messages about keys that it leaves out
+  bool is_saved = false;  ///< whether that is a run's own job.toml, which sets every key
 
+  [[nodiscard]] bool sets(const std::string& key) const { return places.contains(key); }
   /// Throws "place: key = value <complaint>".
   [[noreturn]] void reject(const std::string& key, const std::string& complaint) const;
 };
@@ -142,7 +150,12 @@ std::vector<std::array<int64_t, 2>> skipped_steps(const Job& job);
 /// data.weights as numbers. Refuses any but one share for each path of data.train.
 std::vector<double> source_weights(const Job& job);
 
-/// The learning rate of a step, from 1. The job's decay_steps must be filled in.
+/// The files and folders that the job reads.
+std::vector<Input> inputs_of(const Job& job);
+
+/// Gives the warm-up and the decay in steps, once the run's length is known.
+void resolve_schedule(Job& job);
+/// The learning rate of a step, from 1, after that.
 double learning_rate(const Job& job, int64_t step);
 
 }  // namespace weft

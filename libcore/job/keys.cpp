@@ -51,7 +51,8 @@ std::vector<Key> keys_of(Job& job) {
       neutral(plain("data.eval", &job.data.eval, "Held-out files, of the same kinds", "no evaluation")),
       plain("data.weights", &job.data.weights, "For each path of data.train, its share of the rows that are taken",
             "every row once an epoch"),
-      ranged("data.seq_len", &job.data.seq_len, 1, kMostRows, "Tokens in a row", "the model's context, up to 1024"),
+      ranged("data.seq_len", &job.data.seq_len, 1, kMostRows, "Tokens in a row",
+             "for examples, what the longest needs, up to the model's context; for text, that context, up to 1024"),
       plain("data.shuffle", &job.data.shuffle,
             "Shuffle the rows anew each epoch, by the seed alone. With false, steps take the rows in order and wrap at "
             "the end"),
@@ -70,10 +71,15 @@ std::vector<Key> keys_of(Job& job) {
       plain("data.skip_steps", &job.data.skip_steps,
             R"(Steps whose rows are passed over, with no update, such as [120, "130-140"])", "none"),
 
-      neutral(
-          ranged("train.steps", &job.train.steps, 1, kMostSteps, "The last step. Raising it continues a finished run")),
+      neutral(ranged(
+          "train.steps", &job.train.steps, 1, kMostSteps,
+          "The last step. Raising it continues a finished run. A job on examples that gives no length takes 3 epochs")),
       neutral(ranged("train.epochs", &job.train.epochs, 0, kMostRows,
                      "Passes over data.train, in the place of train.steps; 0 for none")),
+      neutral(ranged("train.tokens", &job.train.tokens, 0, 9e18,
+                     "Tokens to train on, without padding, in the place of train.steps; 0 for none")),
+      one_of("train.objective", &job.train.objective, {"auto", "causal", "masked", "classify"},
+             "What the model learns. auto follows the model and the rows, says what it took, and refuses to guess"),
       ranged("train.seed", &job.train.seed, 0, 9e18, "Decides random weights, the order of rows and dropout"),
       ranged("train.batch", &job.train.batch, 1, kMostRows, "Rows in a step, over all ranks"),
       neutral(ranged("train.micro_batch", &job.train.micro_batch, 1, kMostRows, "Rows in one pass on one replica",
@@ -102,14 +108,16 @@ std::vector<Key> keys_of(Job& job) {
                     "Save and exit with 75 before this long after the launch, and before Slurm's limit in any case",
                     "none")),
       neutral(plain("train.hang_timeout", &job.train.hang_timeout,
-                    "End the job if its ranks wait this long for one another. On GPUs, keep it above a step's time")),
+                    "End the job if its ranks wait this long for one another. On GPUs, keep it above one pass's time")),
 
       neutral(ranged("eval.every", &job.eval.every, 0, kMostSteps,
-                     "Steps between evaluations on data.eval. The last step always has one; 0 for that alone")),
+                     "Steps between evaluations on data.eval; by default also at most an epoch's, if the run counts "
+                     "those. The last step always has one; 0 for that alone")),
       neutral(ranged("eval.rows", &job.eval.rows, 0, kMostSteps,
-                     "Evaluate on at most this many rows, the first; 0 for all")),
+                     "Evaluate on a fixed, even sample of this many rows, and at least one of each source; 0 for all")),
 
-      ranged("optimizer.lr", &job.optimizer.lr, 0, kHuge, "AdamW's peak learning rate"),
+      ranged("optimizer.lr", &job.optimizer.lr, 0, kHuge,
+             "AdamW's peak learning rate. Trained weights get 2e-5 by default"),
       ranged("optimizer.beta1", &job.optimizer.beta1, 0, 0.999999, "Decay of the first moment"),
       ranged("optimizer.beta2", &job.optimizer.beta2, 0, 0.999999, "Decay of the second moment"),
       ranged("optimizer.eps", &job.optimizer.eps, 1e-30, kHuge, "Added to the second moment's root"),
@@ -118,9 +126,10 @@ std::vector<Key> keys_of(Job& job) {
       ranged("optimizer.clip", &job.optimizer.clip, 0, kHuge, "Limit on the whole model's gradient norm; 0 for none"),
       one_of("optimizer.schedule", &job.optimizer.schedule, {"constant", "linear", "cosine", "wsd"},
              "What follows the warm-up. linear and cosine fall to min_lr over the next decay_steps; wsd stays flat, "
-             "and falls linearly over the run's last decay_steps"),
+             "and falls linearly over the run's last decay_steps. Trained weights get linear by default, with a warmup "
+             "of 0.03 and a min_lr of a tenth of lr"),
       ranged("optimizer.warmup", &job.optimizer.warmup, 0, kMostSteps,
-             "Step s of these first steps has lr * s / warmup"),
+             "Step s of these first steps has lr * s / warmup. Below 1, it is a share of the run"),
       ranged("optimizer.decay_steps", &job.optimizer.decay_steps, 1, kMostSteps, "How many steps the decay takes",
              "all after the warm-up; for wsd, a tenth of the steps"),
       ranged("optimizer.min_lr", &job.optimizer.min_lr, 0, kHuge, "The learning rate that the decay ends at"),
@@ -180,9 +189,9 @@ std::vector<Key> keys_of(Job& job) {
       neutral(ranged("output.checkpoint_every", &job.output.checkpoint_every, 0, kMostSteps,
                      "Steps between checkpoints. The last step always writes one; 0 for that alone")),
       neutral(ranged("output.checkpoint_minutes", &job.output.checkpoint_minutes, 0, 1e6,
-                     "Also save once this many minutes have passed since the last; 0 for never")),
-      neutral(
-          ranged("output.keep", &job.output.keep, 1, kMostSteps, "How many checkpoints stay, beside the milestones")),
+                     "Also save at least this often; 0 for never")),
+      neutral(ranged("output.keep", &job.output.keep, 1, kMostSteps,
+                     "How many checkpoints stay, beside the milestones and the best")),
       neutral(ranged("output.keep_every", &job.output.keep_every, 0, kMostSteps,
                      "Steps between milestones, which are saved and kept for good; 0 for none")),
       neutral(plain("output.background", &job.output.background,

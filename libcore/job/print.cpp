@@ -3,6 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/encoding.hpp"
 #include "base/text.hpp"
 #include "base/toml.hpp"
 #include "job/keys.hpp"
@@ -26,7 +27,9 @@ struct TomlText {
   }
   Text operator()(const double* value) const { return fmt::format("{}", *value); }
   Text operator()(const std::string* value) const { return toml_string(*value); }
-  Text operator()(const Path* value) const { return value->empty() ? Text() : toml_string(value->string()); }
+  Text operator()(const Path* value) const {
+    return value->empty() ? Text() : toml_string(path_as_text(value->string()));
+  }
   Text operator()(const WordOrFile* value) const {
     return value->file.empty() ? (*this)(&value->word) : (*this)(&value->file);
   }
@@ -39,7 +42,7 @@ struct TomlText {
   Text operator()(const std::vector<Path>* paths) const {
     if (paths->size() < 2) return paths->empty() ? std::nullopt : (*this)(&paths->front());
     std::vector<std::string> items;
-    for (const Path& path : *paths) items.push_back(toml_string(path.string()));
+    for (const Path& path : *paths) items.push_back(toml_string(path_as_text(path.string())));
     return "[" + join(items, ", ") + "]";
   }
 };
@@ -104,6 +107,7 @@ std::string key_reference() {
 Every key of a job file is also a flag, such as `--train.steps 100`, and the flag wins. Paths in the file are relative
 to the file; paths in flags are relative to the working folder. A count may be written `10000`, `10_000` or `1e4`.
 A key or value that is not listed here is refused. A job file may hold 1 MiB.
+[Some defaults](training.md#defaults) depend on the weights, the rows or the run that is resumed.
 )";
   Job defaults;
   std::string section;

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "base/encoding.hpp"
 #include "base/error.hpp"
 #include "base/hub.hpp"
 #include "base/json.hpp"
@@ -23,6 +24,7 @@ struct Given {
   std::string place;
   Path base;  ///< what relative paths start from
   bool is_list = false;
+  bool is_from_file = false;
 };
 
 class Assigner {
@@ -132,7 +134,8 @@ class Assigner {
     if (value > key_.most) reject(fmt::format("is too large; use at most {}", key_.most));
   }
 
-  [[nodiscard]] Path path_of(const std::string& text) const {
+  [[nodiscard]] Path path_of(const std::string& given) const {
+    const std::string text = given_.is_from_file ? path_from_text(given) : given;
     if (text.empty() || text.find('\0') != std::string::npos) reject("is not a path");
     const char* home = std::getenv("HOME");
     return text.starts_with("~/") && home != nullptr ? Path(home) / text.substr(2) : given_.base / text;
@@ -148,13 +151,20 @@ void look_in_hub_cache(const std::string& given, Path& path, std::string& advice
   advice = download_advice(given);
 }
 
-/// A flag for the run's length wins over the file's other key for it too.
+/// A flag for the run's length wins over the file's other keys for it too.
 void choose_length(Job& job, const FlagValues& flags) {
-  if (job.train.epochs == 0 || !job.places.contains("train.steps")) return;
-  if (flags.contains("train.steps") == flags.contains("train.epochs"))
-    job.reject("train.epochs", "is set beside train.steps; keep one of them");
-  if (flags.contains("train.steps")) job.train.epochs = 0;
-  job.places.erase(flags.contains("train.steps") ? "train.epochs" : "train.steps");
+  std::vector<std::string> given;
+  if (job.sets("train.steps")) given.emplace_back("train.steps");
+  if (job.train.epochs > 0) given.emplace_back("train.epochs");
+  if (job.train.tokens > 0) given.emplace_back("train.tokens");
+  if (std::ranges::any_of(given, [&](const std::string& key) { return flags.contains(key); }))
+    std::erase_if(given, [&](const std::string& key) { return !flags.contains(key); });
+  if (given.size() > 1) job.reject(given[1], fmt::format("is set beside {}; keep one of them", given[0]));
+  for (const std::string key : {"train.steps", "train.epochs", "train.tokens"}) {
+    if (std::ranges::count(given, key) == 0) job.places.erase(key);
+  }
+  if (!job.sets("train.epochs")) job.train.epochs = 0;
+  if (!job.sets("train.tokens")) job.train.tokens = 0;
 }
 
 void assign(Job& job, const std::string& name, const Given& given) {
@@ -191,6 +201,7 @@ void assign_table(Job& job, const toml::table& table, const std::string& prefix,
     }
     Given given{{}, fmt::format("{}:{}", file.string(), key.source().begin.line), file.parent_path()};
     given.is_list = node.is_array();
+    given.is_from_file = true;
     if (const auto* array = node.as_array()) {
       for (const toml::node& item : *array) given.items.push_back(scalar_text(item));
     } else {
@@ -209,6 +220,7 @@ void apply_flags(Job& job, const FlagValues& flags, const std::string& place) {
 Job parse_job(const std::string& text, const Path& file, const FlagValues& flags, JobUse use) {
   Job job;
   job.file = file.string();
+  job.is_saved = text.starts_with(kSavedJobHeading);
   assign_table(job, parse_toml(text, file), "", file);
   apply_flags(job, flags, "command line");
   for (const Key& key : keys_of(job)) {
@@ -224,6 +236,9 @@ Job parse_job(const std::string& text, const Path& file, const FlagValues& flags
       job.reject("output.io_hints",
                  fmt::format("has {}, which is not a hint such as striping_factor=16", excerpt(hint)));
   }
+  if (job.optimizer.warmup > 1 && std::floor(job.optimizer.warmup) != job.optimizer.warmup)
+    job.reject("optimizer.warmup",
+               "is neither a whole number of steps nor a share below 1; use one such as 100 or 0.03");
   if (job.optimizer.schedule != "constant" && job.optimizer.min_lr > job.optimizer.lr) {
     job.reject("optimizer.min_lr", fmt::format("is above optimizer.lr = {}; lower it", job.optimizer.lr));
   }

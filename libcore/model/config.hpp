@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,6 +17,18 @@ inline constexpr const char* kLayerFileName = "model.toml";
 inline constexpr const char* kClassifierName = "BertForSequenceClassification";
 inline constexpr int64_t kMostBlocks = 4096;
 inline constexpr int64_t kLargestConfigSize = int64_t{1} << 24;
+
+/// The files beside a model's config and weights that weft reads, and that an export carries.
+inline constexpr std::array kCompanionNames{"tokenizer.json",
+                                            "tokenizer_config.json",
+                                            "special_tokens_map.json",
+                                            "added_tokens.json",
+                                            "vocab.json",
+                                            "merges.txt",
+                                            "vocab.txt",
+                                            "tokenizer.model",
+                                            "chat_template.jinja",
+                                            "generation_config.json"};
 
 /// A Hugging Face config.json, or an object inside one. A null value counts as absent. Every getter refuses a value of
 /// the wrong type or range, with its file, line and key.

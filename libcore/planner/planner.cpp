@@ -24,9 +24,10 @@ bool can_shrink(const Job& job, const Plan& plan) {
 void plan_snapshots(PlannedJob& planned, const Resources& resources) {
   const Job::Output& output = planned.job.output;
   const auto comes_early = [&](int64_t every) { return every > 0 && every < planned.job.train.steps; };
-  planned.takes_snapshots =
-      output.background && planned.fits() &&
-      (comes_early(output.checkpoint_every) || comes_early(output.keep_every) || output.checkpoint_minutes > 0);
+  // Saves that are half an hour apart cost little if they block.
+  const bool saves_often = output.checkpoint_minutes > 0 && output.checkpoint_minutes < kUsualCheckpointMinutes;
+  planned.takes_snapshots = output.background && planned.fits() &&
+                            (comes_early(output.checkpoint_every) || comes_early(output.keep_every) || saves_often);
   for (int stage = 0; stage < count_of(planned.training.stages) && planned.takes_snapshots; ++stage) {
     const int64_t bytes = planned.snapshot_bytes(stage);
     const bool has_room =

@@ -81,13 +81,6 @@ int64_t choose_micro_batch(int64_t rows, int64_t most_rows, const Settings& sett
   return best;
 }
 
-void resolve_decay(Job& job) {
-  Job::Optimizer& optimizer = job.optimizer;
-  if (optimizer.decay_steps) return;
-  const int64_t length = optimizer.schedule == "wsd" ? job.train.steps / 10 : job.train.steps - optimizer.warmup;
-  optimizer.decay_steps = std::max<int64_t>(1, length);
-}
-
 void resolve_memory(Job& job, const Resources& resources, std::vector<std::string>& notices) {
   Job::Parallel& parallel = job.parallel;
   const int64_t dp = parallel.dp.value();
@@ -118,7 +111,8 @@ Settings resolve_settings(Job& job, const ModelSpec& model, const Policy& policy
   if (job.train.epochs > 0)
     notices.push_back(fmt::format("planning reads no data, so it takes train.epochs as {}; give --train.steps",
                                   counted(job.train.steps, "step")));
-  resolve_decay(job);
+  if (job.train.tokens > 0) job.train.steps = ceil_div(job.train.tokens, job.train.batch * settings.seq_len);
+  resolve_schedule(job);
   resolve_memory(job, resources, notices);
   if (job.data.mask_token && *job.data.mask_token >= model.vocabulary) {
     job.reject("data.mask_token", fmt::format("is outside the model's vocabulary; use 0 to {}", model.vocabulary - 1));

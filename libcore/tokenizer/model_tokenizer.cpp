@@ -6,20 +6,10 @@
 #include "base/error.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "model/config.hpp"
 
 namespace weft {
 namespace {
-
-constexpr std::array kCompanionNames{kTokenizerName,
-                                     "tokenizer_config.json",
-                                     "special_tokens_map.json",
-                                     "added_tokens.json",
-                                     "vocab.json",
-                                     "merges.txt",
-                                     "vocab.txt",
-                                     "tokenizer.model",
-                                     "chat_template.jinja",
-                                     "generation_config.json"};
 
 /// A JSON file's value; null if either is absent.
 nlohmann::json value_in(const CompanionFiles& files, const char* name, const char* key, const std::string& place) {

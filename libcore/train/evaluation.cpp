@@ -9,6 +9,7 @@
 #include "checkpoint/initial_weights.hpp"
 #include "checkpoint/run_folder.hpp"
 #include "train/feed.hpp"
+#include "train/objective.hpp"
 #include "train/resume.hpp"
 
 namespace weft {
@@ -109,7 +110,7 @@ EvaluationResult evaluate_only(const World& world, Job job, const LayerTypes& ty
     if (job.data.eval.empty() && job.data.train.empty())
       job.reject("data.eval", "is not set; name the rows to evaluate on");
     if (checkpoint.empty()) {
-      find_labels(job);
+      resolve_objective(job);
     } else {
       job.model.label_names = Config(Checkpoint(checkpoint).record().config, checkpoint.string()).label_names();
     }

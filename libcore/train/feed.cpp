@@ -13,25 +13,37 @@ Row masked(Row row, const Setup& setup, std::string_view stream, int64_t index) 
 
 }  // namespace
 
-Feed::Rows Feed::read(int64_t taken) const {
-  const Job& job = setup_.planned.job;
-  const Dataset& data = setup_.train_rows.value();
-  Rows rows;
+Feed::Feed(const Setup& setup, int rank, DataPlace place, int64_t taken)
+    : setup_(setup),
+      rank_(rank),
+      order_(std::move(place), setup.planned.job.train.seed, setup.planned.job.data.shuffle),
+      taken_(taken) {}
+
+Feed::Step Feed::read(RowOrder order, int64_t taken) const {
+  std::vector<int64_t> indices(setup_.planned.job.train.batch);
+  for (int64_t& index : indices) index = order.next();
+  Step step{{}, std::move(order)};
   for (const int64_t place : places_of(setup_.planned.training, rank_)) {
-    if (place < job.train.batch)
-      rows[place] = masked(data.row(data.index_after(taken + place, job.train.seed, job.data.shuffle)), setup_,
-                           "masking", taken + place);
+    if (place < std::ssize(indices))
+      step.rows[place] = masked(setup_.train_rows->row(indices[place]), setup_, "masking", taken + place);
   }
-  return rows;
+  return step;
 }
 
-BatchCounts Feed::fill(Executor& executor, int64_t taken) {
+void Feed::pass_over_step() {
+  // Its rows may be why it is passed over, so a fault in reading them is dropped with them.
+  ahead_ = {};
+  for (int64_t row = 0; row < setup_.planned.job.train.batch; ++row, ++taken_) order_.next();
+}
+
+BatchCounts Feed::fill(Executor& executor) {
   const auto start = Clock::now();
   const int64_t batch = setup_.planned.job.train.batch;
-  Rows rows = ahead_taken_ == taken ? ahead_.get() : read(taken);
+  Step step = ahead_.valid() ? ahead_.get() : read(order_, taken_);
   waited_seconds_ = seconds_since(start);
-  ahead_ = std::async(std::launch::async, &Feed::read, this, ahead_taken_ = taken + batch);
-  return fill_batch(executor, batch, [&](int64_t place) { return std::move(rows.at(place)); });
+  order_ = std::move(step.after);
+  ahead_ = std::async(std::launch::async, &Feed::read, this, order_, taken_ += batch);
+  return fill_batch(executor, batch, [&](int64_t place) { return std::move(step.rows.at(place)); });
 }
 
 Row held_out_row(const Setup& setup, int64_t index) {

@@ -6,13 +6,11 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "checkpoint/initial_weights.hpp"
-#include "data/examples.hpp"
 #include "planner/memory_reports.hpp"
+#include "train/objective.hpp"
 
 namespace weft {
 namespace {
-
-Columns columns_of(const Job& job) { return {job.data.text_column, job.data.pair_column, job.data.label_column}; }
 
 std::shared_ptr<TextCoding> coding_of(const Job& job) {
   const Path folder = model_folder(job.model.path);
@@ -43,7 +41,7 @@ void read_training_rows(Setup& setup, std::vector<std::string>& notices) {
   const Job& job = setup.planned.job;
   const RowPacking packing =
       job.data.pack ? (job.data.shuffle ? RowPacking::kTight : RowPacking::kInOrder) : RowPacking::kNone;
-  setup.train_rows.emplace(job.data.train, "data.train", row_limits(setup), notices, packing).mix(source_weights(job));
+  setup.train_rows.emplace(job.data.train, "data.train", row_limits(setup), notices, packing);
 }
 
 void set_up_masking(Setup& setup, std::vector<std::string>& notices) {
@@ -61,29 +59,6 @@ DumpSink dump_to(const Path& folder) {
 }
 
 }  // namespace
-
-void find_labels(Job& job) {
-  const Config config = read_model_config(job);
-  if (config.is_layer_file() || job.data.label_column.empty()) return;
-  const Task task = describe_model(config).task;
-  if (task.kind == TaskKind::kNextToken) return;
-  std::vector<std::string> found = labels_in(job.data.train, columns_of(job));
-  const std::vector<std::string> known = config.label_names();
-  const auto is_known = [&](const std::string& label) { return std::ranges::count(known, label) > 0; };
-  const bool are_numbers = !found.empty() && found.back() == std::to_string(found.size() - 1);
-  // A classifier keeps the labels that it has. A row with another is then refused, with its line.
-  const bool keeps_own = are_numbers || std::ranges::all_of(found, is_known) || (!known.empty() && !job.model.labels);
-  if (found.empty() || (task.kind == TaskKind::kClassification && keeps_own)) return;
-  if (found.size() < 2 && !job.model.labels)
-    job.reject("data.train",
-               fmt::format("has only the label {}; a classifier needs rows of at least two", excerpt(found.front())));
-  const int64_t labels = job.model.labels.value_or(std::ssize(found));
-  if (std::ssize(found) > labels)
-    job.reject("model.labels",
-               fmt::format("is fewer than the {} of data.train; remove it", counted(std::ssize(found), "label")));
-  while (std::ssize(found) < labels) found.push_back(fmt::format("LABEL_{}", found.size()));
-  job.model.label_names = std::move(found);
-}
 
 Setup set_up(const World& world, const Hardware& hardware, Job job, const LayerTypes& types, const Path& dump_folder) {
   Setup setup;

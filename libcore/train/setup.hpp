@@ -22,10 +22,6 @@ struct Setup {
   std::string layout;  ///< as DecidedLayout records it
 };
 
-/// Takes a classifier's labels from data.train, unless the model has them. Labels there make a masked BERT a
-/// classifier.
-void find_labels(Job& job);
-
 /// All ranks call it together. With a `dump_folder`, the first writes each compiler pass's output there.
 Setup set_up(const World& world, const Hardware& hardware, Job job, const LayerTypes& types, const Path& dump_folder);
 

@@ -15,6 +15,7 @@
 #include "train/checked_device.hpp"
 #include "train/evaluation.hpp"
 #include "train/feed.hpp"
+#include "train/objective.hpp"
 #include "train/resume.hpp"
 #include "train/summary.hpp"
 #include "train/trace.hpp"
@@ -43,7 +44,6 @@ class Trainer {
         training_(program_, world.rank(), arena_, transport_.get()),
         state_{program_, world.rank(), arena_, &progress},
         saver_(world, setup, state_, console),
-        feed_(setup, world.rank()),
         skipped_steps_(skipped_steps(job_)),
         record_(initial_record(setup)),
         fullest_arena_(setup.planned.peak_bytes()) {
@@ -63,6 +63,9 @@ class Trainer {
       console_.line(fmt::format("the run is already at step {}; raise train.steps to go on", record_.step));
       return result;
     }
+    feed_.emplace(setup_, world_.rank(),
+                  place_after(setup_.train_rows->paths(), source_weights(job_), record_.rows_taken),
+                  record_.rows_taken);
     begin_run(stop_check);
     watchdog.meet_in(job_.output.dir);
     for (bool is_last = false; !is_last;) {
@@ -141,6 +144,7 @@ class Trainer {
                                                        .allocated_bytes = fullest_arena_,
                                                        .skipped = "data.skip_steps"}
                                          : step();
+    if (is_passed_over) feed_->pass_over_step();
     record_.step = metrics.step;
     record_.rows_taken += job_.train.batch;
     record_.steps_skipped += metrics.skipped != nullptr ? 1 : 0;
@@ -252,14 +256,14 @@ class Trainer {
   StepMetrics step() {
     const Clock::time_point start = Clock::now();
     progress_.begin("reading rows");
-    const BatchCounts own = feed_.fill(training_, record_.rows_taken);
+    const BatchCounts own = feed_->fill(training_);
     progress_.begin(kBetweenSteps, true);
     StepMetrics metrics{.step = record_.step + 1,
                         .lr = learning_rate(job_, record_.step + 1),
                         .tokens = over_replicas(own.tokens),
                         .targets = over_replicas(own.targets),
                         .allocated_bytes = fullest_arena_,
-                        .data_wait_seconds = feed_.waited_seconds()};
+                        .data_wait_seconds = feed_->waited_seconds()};
     const double per_target = metrics.targets > 0 ? 1 / static_cast<double>(metrics.targets) : 0;
     const Job::Optimizer& adam = job_.optimizer;
     const StepTotals totals =
@@ -305,7 +309,7 @@ class Trainer {
   std::optional<Trace> trace_;
   RankState state_;
   Saver saver_;
-  Feed feed_;
+  std::optional<Feed> feed_;
   std::vector<std::array<int64_t, 2>> skipped_steps_;
   RunRecord record_;
   int64_t fullest_arena_;
@@ -323,7 +327,7 @@ TrainingResult train(const World& world, Job job, const LayerTypes& types, const
   Watchdog watchdog(progress, world.rank(), world.size(), job.train.hang_timeout.seconds.value());
   StopCheck stop_check(job, world.is_root(), launched);
   const Hardware hardware(world, job);
-  world.together([&] { find_labels(job); });
+  world.together([&] { resolve_objective(job); });
   const DecidedLayout decided = decide_layout(world, hardware, job, types, layout);
   Setup setup = set_up(world, hardware, decided.job, types, inspection.dump_folder);
   setup.layout = decided.record;

@@ -107,10 +107,9 @@ TEST_F(Data, GlobsGiveFilesInOrderOfName) {
 TEST_F(Data, SourcesMixByWeightEachWithItsOwnEpochs) {
   Dataset rows({scratch.write("a.txt", std::string(13, 'a')), scratch.write("b.txt", std::string(401, 'b'))},
                "data.train", {4, 256}, notices);
-  rows.mix({3, 1});
   std::vector<int> seen(rows.rows());
-  const int64_t start = int64_t{1200} << 32;
-  for (int64_t taken = start; taken < start + 400; ++taken) ++seen.at(rows.index_after(taken, 1, true));
+  RowOrder order(place_after(rows.paths(), {3, 1}, int64_t{1200} << 32), 1, true);
+  for (int i = 0; i < 400; ++i) ++seen.at(order.next());
   EXPECT_THAT(std::vector(seen.begin(), seen.begin() + 3), ElementsAre(100, 100, 100));
   EXPECT_EQ(std::ranges::count(seen, 1), 100);
 }

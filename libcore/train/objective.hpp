@@ -1,0 +1,18 @@
+// What a job is to learn, from its model and its rows.
+#pragma once
+
+#include "data/dataset.hpp"
+#include "job/job.hpp"
+
+namespace weft {
+
+Columns columns_of(const Job& job);
+
+/// Settles the objective before the model is built. Takes a classifier's labels from data.train, unless the model has
+/// them. Labels there make a masked BERT a classifier. All ranks call it.
+void resolve_objective(Job& job);
+
+/// Refuses a model that the job's rows do not suit, once both are read. `train` is null for --eval-only.
+void check_rows_suit_model(const Job& job, const ModelSpec& model, const Dataset* train, const Dataset* eval);
+
+}  // namespace weft
