@@ -17,7 +17,7 @@ Usage usage() {
           "       weft-ckpt inspect RUN_OR_CHECKPOINT\n"
           "       weft-ckpt verify RUN_OR_CHECKPOINT\n"
           "       weft-ckpt diff RUN_OR_CHECKPOINT RUN_OR_CHECKPOINT\n"
-          "       weft-ckpt export RUN_OR_CHECKPOINT OUT_DIR\n\n"
+          "       weft-ckpt export RUN_OR_CHECKPOINT OUT_DIR [--best]\n\n"
           "list shows a run's checkpoints, and inspect one's tensors and job. verify checks every checksum, of all a "
           "run's\n"
           "checkpoints, and exits 1 if one fails. diff shows what differs, and exits 1 if a tensor or the step does. "
@@ -27,7 +27,16 @@ Usage usage() {
           "  weft-ckpt export runs/quickstart my-model --dtype bf16\n"
           "  weft-ckpt verify runs/quickstart/checkpoints/step-00000100.h5\n",
           {{"dtype", "TYPE", "For export: fp32, bf16 or fp16 [fp32]"},
+           {"best", "", "For export: take the run's checkpoint with the lowest held-out loss"},
            {"shard-bytes", "N", "For export: start another file past this many bytes [5e9]"}}};
+}
+
+Path best_checkpoint(const Path& run) {
+  if (!is_folder(run))
+    refuse("{}: is one checkpoint, and --best chooses among a run's; name the run's folder", run.string());
+  const int64_t step = Checkpoint(checkpoints_at(run).back()).record().best.step;
+  if (step == 0) refuse("{}: has no held-out loss to go by; train with data.eval, or remove --best", run.string());
+  return checkpoint_path(run, step);
 }
 
 int export_command(const Arguments& arguments) {
@@ -38,10 +47,10 @@ int export_command(const Arguments& arguments) {
   const int64_t shard_bytes = arguments.count("shard-bytes", kExportShardBytes, 1, INT64_MAX);
   const Path folder = arguments.positional()[2];
   try {
-    const Checkpoint checkpoint(checkpoints_at(arguments.positional()[1]).back());
-    std::vector<std::string> names;
-    for (const Path& file : export_model(checkpoint, folder, dtypes.at(dtype), shard_bytes))
-      names.push_back(file.filename().string());
+    const Checkpoint checkpoint(arguments.has("best") ? best_checkpoint(arguments.positional()[1])
+                                                      : checkpoints_at(arguments.positional()[1]).back());
+    const std::vector<std::string> names =
+        export_model(checkpoint, folder, dtypes.at(dtype), shard_bytes, arguments.has("force"));
     if (arguments.has("json")) {
       fmt::print("{}\n",
                  dump_json({{"step", checkpoint.record().step}, {"folder", folder.string()}, {"files", names}}));
@@ -92,8 +101,9 @@ int run(std::span<const std::string> words) {
   const Arguments arguments(usage(), words);
   const std::vector<std::string>& given = arguments.positional();
   if (given.size() == 3 && given[0] == "export") return export_command(arguments);
-  if (arguments.has("dtype") || arguments.has("shard-bytes"))
-    refuse("command line: --dtype and --shard-bytes are for export; remove them");
+  for (const char* flag : {"dtype", "shard-bytes", "best", "force"}) {
+    if (arguments.has(flag)) refuse("command line: --{} is for export; remove it", flag);
+  }
   if ((given.size() == 2 && (given[0] == "list" || given[0] == "inspect")) || (given.size() == 3 && given[0] == "diff"))
     return show_command(arguments);
   if (given.size() == 2 && given[0] == "verify") return verify_command(arguments);

@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "checkpoint/pieces.hpp"
+#include "data/order.hpp"
 #include "io/safetensors.hpp"
 #include "tokenizer/model_tokenizer.hpp"
 
@@ -28,6 +29,14 @@ inline constexpr std::array kSections{Section{"/model/", &Chunk::master},
                                       Section{"/optimizer/exp_avg_sq/", &Chunk::second_moment}};
 inline constexpr const Section& kModelSection = kSections[0];
 
+/// The checkpoint with the lowest held-out loss so far.
+struct BestCheckpoint {
+  int64_t step = 0;  ///< 0 for none
+  double loss = 0;
+  bool is_extra = false;  ///< whether it was saved only for that, and so goes when another is better
+  uint64_t held_out = 0;  ///< a checksum of the rows that the loss is on
+};
+
 /// All that a checkpoint holds besides tensors.
 struct RunRecord {
   int64_t step = 0;
@@ -42,6 +51,18 @@ struct RunRecord {
   std::string data_checksum = {};  ///< empty in a file that has none
   CompanionFiles files = {};
   bool is_pretrained = false;  ///< whether the first run started from published weights
+
+  // A file may lack any of the rest.
+  std::optional<int64_t> tokens_taken = std::nullopt;
+  DataPlace data_place = {};
+  int64_t first_step = 0, first_row = 0;  ///< where its length and schedule count from: for a branch, the branch
+  uint64_t weights_checksum = 0;          ///< of model.path's weights, if it started from them
+  uint64_t rows_checksum = 0;             ///< of some training rows' tokens
+  int64_t origin_step = 0;                ///< these two are of the checkpoint that it branched from
+  uint64_t origin_checksum = 0;
+  int64_t context = 0;   ///< the longest data.seq_len that it has had
+  Ids stop_tokens = {};  ///< that its documents and answers ended in
+  BestCheckpoint best = {};
 };
 
 std::string to_json(const RunRecord& record);
@@ -73,6 +94,8 @@ class Checkpoint {
   void stream(const Section& section, const Storage& tensor, const ValueSink& sink) const;
   /// Checks every tensor of a section.
   void verify(const Section& section) const;
+  /// Of all its weights, as the file records them.
+  [[nodiscard]] uint64_t weights_checksum() const;
 
  private:
   Path path_;

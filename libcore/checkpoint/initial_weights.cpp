@@ -1,6 +1,7 @@
 #include "checkpoint/initial_weights.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <set>
 
 #include "base/error.hpp"
@@ -125,6 +126,26 @@ PieceReader pretrained_weights(SafeTensors stored, const Path& folder, const Mod
     for_each_run(parameter.storage, piece.region,
                  [&](int64_t position, int64_t at, int64_t count) { tensor.read(position, count, &values[at]); });
   };
+}
+
+uint64_t weights_checksum(const SafeTensors& stored) {
+  constexpr int64_t kMostReadWhole = int64_t{1} << 24;
+  constexpr int64_t kRun = 1 << 12;
+  constexpr int64_t kSamples = 4;
+  int64_t elements = 0;
+  for (const auto& [name, tensor] : stored) elements += product_of(tensor.shape);
+  std::vector<float> values;
+  uint64_t sum = 0;
+  for (const auto& [name, tensor] : stored) {
+    const int64_t count = tensor.dtype ? product_of(tensor.shape) : 0;
+    const int64_t stride = elements <= kMostReadWhole ? kRun : std::max(kRun, (count - kRun) / (kSamples - 1));
+    for (int64_t first = 0; first < count; first += stride) {
+      values.resize(std::min(kRun, count - first));
+      tensor.read(first, std::ssize(values), values.data());
+      for (const float value : values) sum = fold(sum, std::bit_cast<uint32_t>(value));
+    }
+  }
+  return sum | 1;
 }
 
 }  // namespace weft

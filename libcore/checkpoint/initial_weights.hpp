@@ -17,4 +17,8 @@ PieceReader random_weights(uint64_t seed);
 PieceReader pretrained_weights(SafeTensors stored, const Path& folder, const ModelSpec& model,
                                const std::vector<Storage>& tensors, uint64_t seed, std::vector<std::string>& notices);
 
+/// Tells one model's weights from another's, whatever their files are called: by all the values of a small model, and
+/// by samples of each tensor of a large one. Never 0.
+uint64_t weights_checksum(const SafeTensors& stored);
+
 }  // namespace weft

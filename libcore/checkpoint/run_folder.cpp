@@ -28,6 +28,11 @@ std::vector<Path> files_in(const Path& folder) {
   return {std::filesystem::directory_iterator(folder), std::filesystem::directory_iterator()};
 }
 
+bool is_run_job(const Path& run, const Path& job_file) {
+  std::error_code absent;
+  return std::filesystem::equivalent(run / "job.toml", job_file, absent);
+}
+
 }  // namespace
 
 Path checkpoint_path(const Path& run, int64_t step) { return run / kFolder / fmt::format("{}{:08}.h5", kPrefix, step); }
@@ -70,12 +75,16 @@ std::vector<int64_t> rotating_steps(const Path& run, int64_t step, int64_t keep_
   return steps;
 }
 
-void prune_checkpoints(const Path& run, int64_t step, int64_t keep, int64_t keep_every) {
+void prune_checkpoints(const Path& run, int64_t step, int64_t keep, int64_t keep_every, int64_t best,
+                       bool is_best_extra) {
   std::error_code ignored;  // a file system without modes still has keep_every to go by
   if (keep_every > 0 && step % keep_every == 0)
     std::filesystem::permissions(checkpoint_path(run, step), kWritable, std::filesystem::perm_options::remove, ignored);
-  const std::vector<int64_t> steps = rotating_steps(run, step, keep_every);
-  for (int64_t i = 0; i + keep < std::ssize(steps); ++i) std::filesystem::remove(checkpoint_path(run, steps[i]));
+  std::vector<int64_t> steps = rotating_steps(run, step, keep_every);
+  if (is_best_extra) std::erase(steps, best);
+  for (int64_t i = 0; i + keep < std::ssize(steps); ++i) {
+    if (steps[i] != best) std::filesystem::remove(checkpoint_path(run, steps[i]));
+  }
 }
 
 void write_status(const Path& run, int64_t step, std::string_view reason, double save_seconds) {
@@ -90,14 +99,22 @@ std::optional<double> read_save_seconds(const Path& run) {
   return seconds.is_number() && seconds >= 0 ? std::optional(seconds.get<double>()) : std::nullopt;
 }
 
-void write_job_file(const Path& run, const std::string& job) {
-  const std::string heading = "# Written by weft-train, with every default filled in.\n";
-  const Path path = run / "job.toml";
-  if (is_present(path) && !read_text_file(path, "the run's job", kMostJobFileBytes).starts_with(heading)) {
-    refuse("{}: the run would overwrite this file with its own; use another output.dir, or rename the file",
-           path.string());
-  }
-  write_atomically(path, heading + "\n" + job);
+void check_run_files(const Path& run, const Path& job_file, OutputGuard& guard) {
+  const auto check = [&](const char* name, const IsOwnOutput& is_own) {
+    guard.check_within_folder(run / name, fmt::format("the run's {}", name), is_own);
+  };
+  const IsOwnOutput is_saved_job = marked_by({std::string(kSavedJobHeading)});
+  if (!is_run_job(run, job_file) || !is_saved_job(job_file)) check("job.toml", is_saved_job);
+  // A killed job may have left any part of its first line.
+  const bool is_a_run = is_present(run / ".lock");
+  const IsOwnOutput has_metrics = marked_by({R"("tokens_per_second":)"});
+  check(kMetricsName,
+        [&](const Path& file) { return has_metrics(file) || (is_a_run && marked_by({R"({"step")"})(file)); });
+  check("status.json", marked_by({R"("save_seconds":)"}));
+}
+
+void write_job_file(const Path& run, const Path& job_file, const std::string& job) {
+  if (!is_run_job(run, job_file)) write_atomically(run / "job.toml", fmt::format("{}\n{}", kSavedJobHeading, job));
 }
 
 File claim_run_folder(const Path& run) {

@@ -5,9 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "base/file.hpp"
+#include "base/outputs.hpp"
 
 namespace weft {
+
+inline constexpr const char* kMetricsName = "metrics.jsonl";
+inline constexpr const char* kLayoutName = "layout.json";
+inline constexpr const char* kSolvedPolicyName = "solved-policy.toml";
 
 Path checkpoint_path(const Path& run, int64_t step);
 
@@ -21,16 +25,22 @@ std::vector<Path> checkpoints_at(const Path& run_or_checkpoint);
 bool is_milestone(const Path& checkpoint);
 /// The steps of the checkpoints up to `step` that are no milestones.
 std::vector<int64_t> rotating_steps(const Path& run, int64_t step, int64_t keep_every);
-/// Marks `step` if it is a milestone, and removes all but the newest `keep` of the others up to it.
-void prune_checkpoints(const Path& run, int64_t step, int64_t keep, int64_t keep_every);
+/// Marks `step` if it is a milestone, and removes all but the newest `keep` of the others up to it. That of the step
+/// `best` stays too, and with `is_best_extra` is not one of those.
+void prune_checkpoints(const Path& run, int64_t step, int64_t keep, int64_t keep_every, int64_t best,
+                       bool is_best_extra);
 
 /// Writes status.json, for scripts: how the last launch ended. `reason` is empty if the run is done.
 void write_status(const Path& run, int64_t step, std::string_view reason, double save_seconds);
 /// From there, if it has that.
 std::optional<double> read_save_seconds(const Path& run);
 
-/// Writes the run's job.toml. Refuses to replace one that a person wrote.
-void write_job_file(const Path& run, const std::string& job);
+/// Asks the guard about each file that a run writes in its folder. The job file that it was launched with is left
+/// alone.
+void check_run_files(const Path& run, const Path& job_file, OutputGuard& guard);
+
+/// Writes the run's job.toml, unless that is the `job_file`.
+void write_job_file(const Path& run, const Path& job_file, const std::string& job);
 
 /// Makes the folder, and holds it against other jobs for as long as the result lives. The lock dies with its process.
 /// It removes what killed saves have left.

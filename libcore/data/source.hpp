@@ -30,6 +30,8 @@ class TextCoding {
 
   /// Null if the model has none, and text is read as bytes.
   const ModelTokenizer* tokenizer();
+  /// Null also if no text has needed it.
+  [[nodiscard]] const ModelTokenizer* tokenizer_if_read() const { return tokenizer_ ? &*tokenizer_ : nullptr; }
   /// Refuses bytes. From then on, the files say its template.
   const ChatFormat& chat();
   /// Takes a token file's tokenizer, if the model has none.

@@ -143,11 +143,27 @@ std::optional<SafeTensors> open_model_weights(const Path& model) {
   return std::nullopt;
 }
 
+std::string safetensors_metadata(const Path& path, const std::string& key) {
+  const File file = File::open_input(path, "the weights");
+  int64_t length = 0;
+  if (file.size() > kLengthBytes) file.read_at(0, kLengthBytes, &length);
+  if (length <= 0 || length > std::min(kMostSafetensorsHeaderBytes, file.size() - kLengthBytes)) return {};
+  std::string text(length, ' ');
+  file.read_at(kLengthBytes, length, text.data());
+  try {
+    return parse_json<nlohmann::json>(text, path.string()).at("__metadata__").at(key);
+  } catch (const std::exception&) {
+    return {};
+  }
+}
+
 void write_safetensors(const Path& path, const std::vector<NamedShape>& tensors, DType dtype,
-                       const std::function<void(const NamedShape&, const ValueSink&)>& produce) {
+                       const std::function<void(const NamedShape&, const ValueSink&)>& produce,
+                       const std::map<std::string, std::string>& metadata) {
   const auto* known = std::ranges::find(kDTypes, dtype, &std::pair<std::string_view, DType>::second);
   if (known == kDTypes.end()) fail("cannot write {} tensors", to_string(dtype));
   nlohmann::json header{{"__metadata__", {{"format", "pt"}}}};
+  for (const auto& [key, value] : metadata) header["__metadata__"][key] = value;
   int64_t end = 0;
   for (const auto& [name, shape] : tensors) {
     const int64_t begin = std::exchange(end, end + product_of(shape) * size_of(dtype));

@@ -44,6 +44,10 @@ using ValueSink = std::function<void(std::span<const float>)>;
 
 /// Writes a file atomically. `produce` gives each tensor's values to the sink.
 void write_safetensors(const Path& path, const std::vector<NamedShape>& tensors, DType dtype,
-                       const std::function<void(const NamedShape&, const ValueSink&)>& produce);
+                       const std::function<void(const NamedShape&, const ValueSink&)>& produce,
+                       const std::map<std::string, std::string>& metadata = {});
+
+/// One entry of a file's metadata; empty if it has none, or is no safetensors file.
+std::string safetensors_metadata(const Path& path, const std::string& key);
 
 }  // namespace weft

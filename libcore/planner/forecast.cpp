@@ -10,24 +10,6 @@
 namespace weft {
 namespace {
 
-/// Each product once forward, and once more for each of its operands that has a gradient.
-double model_flops(const Graph& forward) {
-  std::vector<bool> has_gradient(forward.values.size());
-  for (size_t id = 0; id < forward.values.size(); ++id) {
-    const Value& value = forward.values[id];
-    has_gradient[id] = value.source == Source::kParameter && !forward.parameters[value.index].is_frozen;
-  }
-  double flops = 0;
-  for (const Node& node : forward.nodes) {
-    const auto gradients = std::ranges::count_if(node.inputs, [&](ValueId id) { return has_gradient[id]; });
-    has_gradient[node.outputs.front()] = gradients > 0;
-    if (!node.op->multiplies_matrices()) continue;
-    flops += node.op->flops(forward.types(node.inputs), forward.types(node.outputs)) *
-             static_cast<double>(1 + std::min<int64_t>(gradients, 2));
-  }
-  return flops;
-}
-
 StageTimes mean_of(const std::vector<StageTimes>& stages) {
   StageTimes mean;
   for (double StageTimes::* part :
@@ -97,6 +79,23 @@ std::string limit_of(const PlannedJob& planned, const Forecast& known, const Cos
 }
 
 }  // namespace
+
+double model_flops(const Graph& forward) {
+  std::vector<bool> has_gradient(forward.values.size());
+  for (size_t id = 0; id < forward.values.size(); ++id) {
+    const Value& value = forward.values[id];
+    has_gradient[id] = value.source == Source::kParameter && !forward.parameters[value.index].is_frozen;
+  }
+  double flops = 0;
+  for (const Node& node : forward.nodes) {
+    const auto gradients = std::ranges::count_if(node.inputs, [&](ValueId id) { return has_gradient[id]; });
+    has_gradient[node.outputs.front()] = gradients > 0;
+    if (!node.op->multiplies_matrices()) continue;
+    flops += node.op->flops(forward.types(node.inputs), forward.types(node.outputs)) *
+             static_cast<double>(1 + std::min<int64_t>(gradients, 2));
+  }
+  return flops;
+}
 
 Resources resources_on(const Cluster& cluster, const Job& job, int ranks) {
   if (job.train.device != "auto" && (job.train.device == "cuda") != cluster.has_gpus()) {

@@ -9,6 +9,9 @@ namespace weft {
 /// What `ranks` of the cluster give a job. Refuses a job for another kind of device.
 Resources resources_on(const Cluster& cluster, const Job& job, int ranks);
 
+/// Each product once forward, and once more for each of its operands that has a gradient.
+double model_flops(const Graph& forward);
+
 CostModel costs_for(const PlannedJob& planned, const Cluster& cluster);
 
 struct Forecast {

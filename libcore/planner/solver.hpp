@@ -14,4 +14,7 @@ std::string policy_text(const Graph& forward, const Strategies& strategies, cons
 /// not; otherwise the default stays.
 PlannedJob plan_with_solver(const Job& job, const ModelSpec& model, const Resources& resources, const Cluster& cluster);
 
+/// Knows a file of the solver's by its first line.
+inline IsOwnOutput is_solved_policy() { return marked_by({"# Solved for tp ", "# The solver found nothing faster"}); }
+
 }  // namespace weft

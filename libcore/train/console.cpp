@@ -74,6 +74,7 @@ void Console::progress(const StepMetrics& metrics, int64_t last_step) {
     const std::string evaluation =
         metrics.eval_loss ? fmt::format("  eval {:.4f}{}", *metrics.eval_loss, share_right(metrics.eval_accuracy)) : "";
     line(fmt::format("step {}{}  grad {:.3g}  lr {:.3g}  {}", head, evaluation, metrics.grad_norm, metrics.lr, pace));
+    for (const auto& [source, loss] : metrics.eval_losses) line(fmt::format("        eval {:.4f} on {}", loss, source));
   } else {
     constexpr size_t kNarrowTerminal = 79;
     write(kClearLine + fmt::format("{} {}  {}", bar(metrics.step, last_step), head, pace).substr(0, kNarrowTerminal));

@@ -9,22 +9,12 @@
 #include "checkpoint/initial_weights.hpp"
 #include "checkpoint/run_folder.hpp"
 #include "train/feed.hpp"
+#include "train/held_out.hpp"
 #include "train/objective.hpp"
 #include "train/resume.hpp"
 
 namespace weft {
 namespace {
-
-/// Empty for the model's own weights.
-Path checkpoint_to_evaluate(const World& world, const Job& job) {
-  Path path;
-  world.on_root([&] {
-    const bool has_run = !job.output.dir.empty() && !checkpoint_steps(job.output.dir).empty();
-    if (has_run || !job.train.init_from.empty())
-      path = checkpoints_at(has_run ? job.output.dir : job.train.init_from).back();
-  });
-  return world.broadcast(path.string());
-}
 
 PieceReader own_weights(const Setup& setup, std::vector<std::string>& notices) {
   if (std::optional<PieceReader> published = published_weights(setup, notices)) return std::move(*published);
@@ -33,8 +23,13 @@ PieceReader own_weights(const Setup& setup, std::vector<std::string>& notices) {
 }
 
 /// Each row's label and probabilities. Every rank holds the whole classifier for this, and takes rows in turn.
-void write_predictions(const World& world, const Setup& setup, Device& device, const Path& checkpoint, int64_t rows,
-                       const Path& file) {
+void write_predictions(const World& world, const Setup& setup, Device& device, const Path& checkpoint,
+                       int64_t most_rows, const Path& file) {
+  std::vector<int64_t> indices;
+  for (const SampledSource& source : sample_sources(*setup.eval_rows, most_rows)) {
+    for (int64_t place = 0; place < source.taken; ++place) indices.push_back(source.index_of(place));
+  }
+  const int64_t rows = std::ssize(indices);
   const PlannedJob& planned = setup.planned;
   const Program program = plan_logits(planned.model,
                                       {Purpose::kSampling, planned.plan.micro_batch, planned.job.data.seq_len.value(),
@@ -59,7 +54,7 @@ void write_predictions(const World& world, const Setup& setup, Device& device, c
     for (int64_t row = first; row < end; ++row) {
       const int64_t place = (row - first) % program.micro_batch;
       if (place == 0) {
-        fill_batch(executor, end - row, [&](int64_t own) { return held_out_row(setup, row + own); });
+        fill_batch(executor, end - row, [&](int64_t own) { return held_out_row(setup, indices[row + own]); });
         executor.run({});
       }
       arena.read({stage.offset_of(stage.logits)}, stage.logits.type.dtype,
@@ -67,9 +62,10 @@ void write_predictions(const World& world, const Setup& setup, Device& device, c
       const auto best = std::ranges::max_element(logits);
       double sum = 0;
       for (const float logit : logits) sum += std::exp(logit - *best);
-      Json line{{"row", row}, {"prediction", name_of(best - logits.begin())}};
-      if (const int32_t label = held_out_row(setup, row).targets.front(); label != kNoTarget)
-        line["label"] = name_of(label);
+      const Row own = held_out_row(setup, indices[row]);
+      Json line{{"row", indices[row]}, {"prediction", name_of(best - logits.begin())}};
+      if (!own.id.empty()) line["id"] = Json::parse(own.id);
+      if (own.targets.front() != kNoTarget) line["label"] = name_of(own.targets.front());
       for (const float logit : logits)
         line["probabilities"].push_back(std::round(std::exp(logit - *best) / sum * 1e6) / 1e6);
       lines += dump_json(line) + "\n";
@@ -83,51 +79,87 @@ void write_predictions(const World& world, const Setup& setup, Device& device, c
 
 Evaluation evaluate(const World& world, const Setup& setup, Executor& executor, int64_t most_rows, Progress& progress) {
   const Program& program = executor.program();
-  Evaluation found{most_rows > 0 ? std::min(most_rows, setup.eval_rows->rows()) : setup.eval_rows->rows()};
+  const std::vector<SampledSource> sources = sample_sources(setup.eval_rows.value(), most_rows);
+  Evaluation found;
   double hits = 0;
-  for (int64_t first = 0; first < found.rows; first += rows_per_run(program)) {
-    progress.begin("reading rows");
-    found.targets += fill_batch(executor, found.rows - first, [&](int64_t place) {
-                       return held_out_row(setup, first + place);
-                     }).targets;
-    const StepTotals totals = executor.run({});
-    found.loss += totals.loss;
-    hits += totals.hits;
+  double weighted_targets = 0;
+  for (const SampledSource& source : sources) {
+    StepTotals sums;
+    int64_t targets = 0;
+    for (int64_t first = 0; first < source.taken; first += rows_per_run(program)) {
+      progress.begin("reading rows");
+      targets += fill_batch(executor, source.taken - first, [&](int64_t place) {
+                   return held_out_row(setup, source.index_of(first + place));
+                 }).targets;
+      const StepTotals totals = executor.run({});
+      sums.loss += totals.loss;
+      sums.hits += totals.hits;
+    }
+    // Every rank of a replica counts the same rows.
+    targets = world.sum(targets) / (world.size() / program.mesh.size(kDataAxis));
+    const double weight = static_cast<double>(source.all.rows) / static_cast<double>(source.taken);
+    found.rows += source.taken;
+    found.targets += targets;
+    found.loss += weight * sums.loss;
+    hits += weight * sums.hits;
+    weighted_targets += weight * static_cast<double>(targets);
+    if (sources.size() > 1 && targets > 0)
+      found.losses.emplace_back(source.all.name, sums.loss / static_cast<double>(targets));
   }
-  // Every rank of a replica counts the same rows.
-  found.targets = world.sum(found.targets) / (world.size() / program.mesh.size(kDataAxis));
-  const auto targets = static_cast<double>(std::max<int64_t>(1, found.targets));
-  found.loss /= targets;
-  if (setup.planned.model.task.kind == TaskKind::kClassification) found.accuracy = hits / targets;
+  found.loss /= std::max(1.0, weighted_targets);
+  if (setup.planned.model.task.kind == TaskKind::kClassification)
+    found.accuracy = hits / std::max(1.0, weighted_targets);
   return found;
 }
 
 EvaluationResult evaluate_only(const World& world, Job job, const LayerTypes& types, const Path& predictions,
-                               Console& console) {
-  const Path checkpoint = checkpoint_to_evaluate(world, job);
+                               OutputGuard& guard, Console& console) {
+  const Origin origin = find_origin(world, job);
+  const Path& checkpoint = origin.path;
+  world.on_root([&] {
+    // Its newest does not open, and the score of other weights would pass for that one's.
+    const std::vector<int64_t> steps =
+        job.output.dir.empty() ? std::vector<int64_t>() : checkpoint_steps(job.output.dir);
+    try {
+      if (!steps.empty() && checkpoint_path(job.output.dir, steps.back()) != checkpoint)
+        Checkpoint(checkpoint_path(job.output.dir, steps.back())).verify(kModelSection);
+    } catch (const DamagedCheckpoint& damage) {
+      damage.refuse_with_remedy();
+    }
+  });
   const Hardware hardware(world, job);
+  EvaluationResult result{{},
+                          checkpoint.empty() ? model_folder(job.model.path).string() : checkpoint.string(),
+                          origin.record ? origin.record->step : 0,
+                          origin.is_own ? Path() : job.output.dir,
+                          0,
+                          job.data.eval.empty()};
   world.together([&] {
     if (job.data.eval.empty() && job.data.train.empty())
       job.reject("data.eval", "is not set; name the rows to evaluate on");
     if (checkpoint.empty()) {
       resolve_objective(job);
     } else {
-      job.model.label_names = Config(Checkpoint(checkpoint).record().config, checkpoint.string()).label_names();
+      job.model.label_names = Config(origin.record->config, checkpoint.string()).label_names();
     }
     if (job.data.eval.empty()) job.data.eval = job.data.train;
     job.train.epochs = 0;
   });
-  const Setup setup = set_up_evaluation(world, hardware, job, types);
+  // A run's own job.toml has the sample that served between its steps.
+  const bool is_sampled = job.sets("eval.rows") && (!job.is_saved || job.places.at("eval.rows") == "command line");
+  const int64_t most_rows = is_sampled ? job.eval.rows : 0;
+  const Setup setup = set_up_evaluation(world, hardware, job, types, origin);
   const Program& program = setup.planned.training;
-  EvaluationResult result{{}, checkpoint.empty() ? model_folder(job.model.path).string() : checkpoint.string()};
+  result.all_rows = setup.eval_rows->rows();
   if (setup.planned.model.task.kind == TaskKind::kClassification)
     result.predictions = predictions.empty() ? job.output.dir / "predictions.jsonl" : predictions;
   world.on_root([&] {
     if (result.predictions.empty() && !predictions.empty())
       refuse("command line: --predictions is for a classifier; remove it");
-    if (!result.predictions.empty() && predictions.empty() && !job.output.dir.empty())
-      make_output_folder(job.output.dir, "output.dir");
-    if (!result.predictions.empty()) check_can_write(result.predictions, "the file of predictions");
+    if (result.predictions.empty()) return;
+    if (predictions.empty() && !job.output.dir.empty()) make_output_folder(job.output.dir, "output.dir");
+    guard.check(result.predictions, "the file of predictions",
+                marked_by({R"({"row":0,"prediction":)", R"(,"probabilities":[)"}));
   });
 
   const std::unique_ptr<Device> device = hardware.make_device(program.target);
@@ -139,15 +171,13 @@ EvaluationResult evaluate_only(const World& world, Job job, const LayerTypes& ty
     if (checkpoint.empty()) {
       world.together([&] { fill_state({program, world.rank(), arena}, &Chunk::master, own_weights(setup, notices)); });
     } else {
-      restore_from(world, setup, {program, world.rank(), arena}, checkpoint, 1);
+      restore_from(world, {program, world.rank(), arena}, checkpoint, 1);
     }
     for (const std::string& notice : notices) console.notice(notice);
     Progress progress;
-    result.evaluation =
-        evaluate(world, setup, executor, job.places.contains("eval.rows") ? job.eval.rows : 0, progress);
+    result.evaluation = evaluate(world, setup, executor, most_rows, progress);
   }
-  if (!result.predictions.empty())
-    write_predictions(world, setup, *device, checkpoint, result.evaluation.rows, result.predictions);
+  if (!result.predictions.empty()) write_predictions(world, setup, *device, checkpoint, most_rows, result.predictions);
   return result;
 }
 

@@ -4,6 +4,7 @@
 #include "base/json.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
+#include "checkpoint/run_folder.hpp"
 #include "job/keys.hpp"
 #include "job/read.hpp"
 #include "planner/candidates.hpp"
@@ -14,9 +15,6 @@
 
 namespace weft {
 namespace {
-
-constexpr const char* kLayoutName = "layout.json";
-constexpr const char* kPolicyName = "solved-policy.toml";
 
 /// All that a decision follows from, but for the measured rates, which vary.
 std::string premises_of(const Job& job, const Config& config, const Resources& resources, bool searches) {
@@ -113,11 +111,21 @@ DecidedLayout decide_layout(const World& world, const Hardware& hardware, const 
   return decided;
 }
 
+void check_layout_files(const Job& job, const LayoutRequest& request, OutputGuard& guard) {
+  if (!request.searches && job.parallel.policy.word != "auto") return;
+  // A record that is not whole is decided again.
+  const bool is_a_run = !checkpoint_steps(job.output.dir).empty();
+  guard.check_within_folder(job.output.dir / kLayoutName, "the run's layout",
+                            [&](const Path& file) { return is_a_run || marked_by({R"({"keys":{)"})(file); });
+  if (job.parallel.policy.file.empty())
+    guard.check_within_folder(job.output.dir / kSolvedPolicyName, "the run's solved policy", is_solved_policy());
+}
+
 void keep_layout(const std::string& record, Job& job) {
   if (record.empty()) return;
   write_atomically(job.output.dir / kLayoutName, record);
   if (job.parallel.solved_policy.empty()) return;
-  job.parallel.policy = {"", job.output.dir / kPolicyName};
+  job.parallel.policy = {"", job.output.dir / kSolvedPolicyName};
   write_atomically(job.parallel.policy.file, job.parallel.solved_policy);
 }
 

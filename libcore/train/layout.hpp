@@ -24,4 +24,7 @@ DecidedLayout decide_layout(const World& world, const Hardware& hardware, const 
 /// Writes the decision into the run's folder, and has the job name its solved policy's file there.
 void keep_layout(const std::string& record, Job& job);
 
+/// Asks the guard about the files that keep_layout would write.
+void check_layout_files(const Job& job, const LayoutRequest& request, OutputGuard& guard);
+
 }  // namespace weft

@@ -8,26 +8,41 @@
 
 #include "base/atomic_file.hpp"
 #include "base/json.hpp"
+#include "checkpoint/run_folder.hpp"
 
 namespace weft {
 namespace {
 
-File open_after(const Path& path, int64_t last_step) {
-  std::string kept;
-  std::ifstream old(path);
-  for (std::string line; std::getline(old, line);) {
+template <class Visit>
+void for_each_line(const Path& path, int64_t last_step, const Visit& visit) {
+  std::ifstream log(path);
+  for (std::string line; std::getline(log, line);) {
     const auto entry = nlohmann::json::parse(line, nullptr, false);  // a killed job may have left half a line
     if (entry.is_object() && entry.contains("step") && entry["step"].is_number() && entry["step"] <= last_step)
-      kept += line + "\n";
+      visit(line, entry);
   }
+}
+
+File open_after(const Path& path, int64_t last_step) {
+  std::string kept;
+  for_each_line(path, last_step,
+                [&](const std::string& line, const nlohmann::json& /*entry*/) { kept += line + "\n"; });
   write_atomically(path, kept);
   return File::open(path, O_WRONLY | O_APPEND);
 }
 
 }  // namespace
 
+int64_t tokens_in_log(const Path& run, int64_t last_step) {
+  int64_t tokens = 0;
+  for_each_line(run / kMetricsName, last_step, [&](const std::string& /*line*/, const nlohmann::json& entry) {
+    if (entry.contains("tokens") && entry["tokens"].is_number_integer()) tokens += entry["tokens"].get<int64_t>();
+  });
+  return tokens;
+}
+
 MetricsFile::MetricsFile(const Path& run, int64_t last_step)
-    : file_(open_after(run / "metrics.jsonl", last_step)), events_(run / "tensorboard", last_step + 1) {}
+    : file_(open_after(run / kMetricsName, last_step)), events_(run / "tensorboard", last_step + 1) {}
 
 void MetricsFile::append(const StepMetrics& metrics) const {
   Json line{{"step", metrics.step},
@@ -36,7 +51,10 @@ void MetricsFile::append(const StepMetrics& metrics) const {
             {"lr", metrics.lr},
             {"step_seconds", metrics.step_seconds},
             {"tokens_per_second", static_cast<double>(metrics.tokens) / metrics.step_seconds},
-            {"tokens", metrics.tokens},
+            {"tokens", metrics.tokens_so_far},
+            {"epoch", metrics.epoch},
+            {"mfu", metrics.mfu},
+            {"step_tokens", metrics.tokens},
             {"targets", metrics.targets},
             {"allocated_bytes", metrics.allocated_bytes},
             {"data_wait_seconds", metrics.data_wait_seconds}};
@@ -44,8 +62,12 @@ void MetricsFile::append(const StepMetrics& metrics) const {
   if (metrics.accuracy) line["accuracy"] = *metrics.accuracy;
   if (metrics.eval_loss) line["eval_loss"] = *metrics.eval_loss;
   if (metrics.eval_accuracy) line["eval_accuracy"] = *metrics.eval_accuracy;
-  file_.write(line.dump() + "\n");
   std::vector<std::pair<std::string, double>> scalars;
+  for (const auto& [source, loss] : metrics.eval_losses) {
+    line["eval_losses"][source] = loss;
+    scalars.emplace_back("eval_losses/" + source, loss);
+  }
+  file_.write(dump_json(line) + "\n");
   for (const auto& [key, value] : line.items()) {
     if (key != "step" && value.is_number() && std::isfinite(value.get<double>())) scalars.emplace_back(key, value);
   }

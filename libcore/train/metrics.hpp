@@ -15,15 +15,22 @@ struct StepMetrics {
   double grad_norm = 0;
   double lr = 0;
   double step_seconds = 0;
-  int64_t tokens = 0;  ///< without padding
+  int64_t tokens = 0;  ///< of the step, without padding
   int64_t targets = 0;
   int64_t allocated_bytes = 0;
   double data_wait_seconds = 0;
+  int64_t tokens_so_far = 0;
+  double epoch = 0;
+  double mfu = 0;
   std::optional<double> accuracy = std::nullopt;  ///< a classifier's
   std::optional<double> eval_loss = std::nullopt;
   std::optional<double> eval_accuracy = std::nullopt;
-  const char* skipped = nullptr;  ///< why it made no update
+  std::vector<std::pair<std::string, double>> eval_losses = {};  ///< by source, where there are several
+  const char* skipped = nullptr;                                 ///< why it made no update
 };
+
+/// The sum of `tokens` over the lines up to a step, in a log whose lines have each step's own.
+int64_t tokens_in_log(const Path& run, int64_t last_step);
 
 /// A run's metrics.jsonl, and the same numbers as TensorBoard's events.
 class MetricsFile {

@@ -12,6 +12,8 @@
 namespace weft {
 namespace {
 
+constexpr const char* kProfileHeading = "# Measured by weft-probe";
+
 Usage probe_usage() {
   return {
       "weft-probe",
@@ -30,6 +32,7 @@ void run(const World& world, std::span<const std::string> words) {
   Path output;
   bool as_json = false;
   bool is_quick = false;
+  bool force = false;
   world.together([&] {
     const Arguments arguments(probe_usage(), words);
     if (!arguments.positional().empty())
@@ -38,15 +41,17 @@ void run(const World& world, std::span<const std::string> words) {
     output = arguments.text("output");
     as_json = arguments.has("json");
     is_quick = arguments.has("quick");
+    force = arguments.has("force");
   });
   const Hardware hardware(world, job, probe_usage().program);
   world.on_root([&] {
     if (output.empty() && hardware.is_one_node()) {
       output = cached_profile(hardware.node(), hardware.resources().device);
+      force = true;  // the cache is weft's own
       if (!output.empty()) make_output_folder(output.parent_path(), "the cache");
     }
     if (output.empty()) refuse("command line: --output is missing; name the profile's file");
-    check_can_write(output, "--output");
+    OutputGuard({}, force).check(output, "--output", marked_by({kProfileHeading}));
     for (const std::string& notice : hardware.notices()) fmt::print(stderr, "note: {}\n", notice);
   });
   std::vector<DType> precisions{precision_of(job, hardware.resources().device)};
@@ -54,8 +59,7 @@ void run(const World& world, std::span<const std::string> words) {
   const Cluster cluster = probe_cluster(world, hardware, precisions, is_quick ? kQuickSteps : kThoroughSteps);
   world.on_root([&] {
     const std::string text =
-        fmt::format("# Measured by weft-probe {} on {}.\n", version(), counted(world.size(), "rank")) +
-        to_toml(cluster);
+        fmt::format("{} {} on {}.\n", kProfileHeading, version(), counted(world.size(), "rank")) + to_toml(cluster);
     write_atomically(output, text);
     fmt::print("{}\n", as_json ? dump_json({{"output", output.string()}, {"profile", text}})
                                : text + "\n# It is in " + output.string());

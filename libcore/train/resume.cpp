@@ -3,25 +3,16 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/random.hpp"
 #include "base/text.hpp"
 #include "checkpoint/run_folder.hpp"
 #include "checkpoint/save.hpp"
 #include "job/keys.hpp"
 #include "job/read.hpp"
+#include "train/metrics.hpp"
 
 namespace weft {
 namespace {
-
-void check_same_model(const Checkpoint& checkpoint, const std::vector<Storage>& tensors,
-                      const char* remedy = "use another output.dir") {
-  const auto describe = [](const Storage& tensor) { return tensor.name + " " + to_string(tensor.shape); };
-  const std::vector<Storage>& saved = checkpoint.record().tensors;
-  const auto [theirs, ours] = std::ranges::mismatch(saved, tensors, {}, describe, describe);
-  if (theirs == saved.end() && ours == tensors.end()) return;
-  refuse("{}: is of another model: it has {} where this job has {}; {}", checkpoint.path().string(),
-         theirs == saved.end() ? "nothing" : describe(*theirs), ours == tensors.end() ? "nothing" : describe(*ours),
-         remedy);
-}
 
 void report_changes(const RunRecord& saved, const RunRecord& now, Console& console) {
   Job job = parse_job(now.job, "this job");
@@ -39,11 +30,13 @@ void report_changes(const RunRecord& saved, const RunRecord& now, Console& conso
     console.notice(fmt::format("train.steps was {} and is now {}, which moves the learning rate's decay",
                                saved_job.train.steps, job.train.steps));
   }
-  if (saved.data_rows != now.data_rows) {
+  if (!saved.data_checksum.empty() && saved.data_checksum != now.data_checksum) {
+    console.notice(
+        "the content of data.train has changed since the checkpoint; each path that is new or has changed starts at "
+        "its beginning");
+  } else if (saved.data_rows != now.data_rows) {
     console.notice(fmt::format("data.train had {} and now has {}, so rows come in another order",
                                counted(saved.data_rows, "row"), with_commas(now.data_rows)));
-  } else if (!saved.data_checksum.empty() && saved.data_checksum != now.data_checksum) {
-    console.notice("the content of data.train has changed since the checkpoint");
   }
   for (const nlohmann::json& change :
        nlohmann::json::diff(nlohmann::json::parse(saved.config), nlohmann::json::parse(now.config))) {
@@ -56,23 +49,13 @@ void report_changes(const RunRecord& saved, const RunRecord& now, Console& conso
   }
 }
 
-/// A run's own checkpoints come before train.init_from, which must not look like a way back to an earlier one.
-void check_same_origin(const RunRecord& saved, const Job& job) {
-  const auto name_of = [](const Path& path) { return (path / "").lexically_normal().parent_path().filename(); };
-  const Path before = parse_job(saved.job, "the checkpoint's job").train.init_from;
-  if (job.train.init_from.empty() || name_of(before) == name_of(std::filesystem::absolute(job.train.init_from))) return;
-  job.reject("train.init_from",
-             fmt::format("starts a new run, but {} holds one that began elsewhere; use another output.dir",
-                         job.output.dir.string()));
-}
-
 /// Returns the record, or leaves the reason in `damage`.
 std::optional<RunRecord> try_restore(const World& world, const Path& path, const Setup& setup, const RankState& state,
                                      std::string& damage) {
   std::optional<Checkpoint> checkpoint;
   world.together([&] {
     try {
-      check_same_model(checkpoint.emplace(path), setup.planned.tensors);
+      check_same_tensors(path, checkpoint.emplace(path).record(), setup.planned.tensors, true);
     } catch (const DamagedCheckpoint&) {
       checkpoint.reset();  // met again below, where it is not final
     }
@@ -89,21 +72,78 @@ std::optional<RunRecord> try_restore(const World& world, const Path& path, const
   }
 }
 
+/// The tokens that end its documents and its answers.
+Ids stop_tokens_of(const Setup& setup) {
+  const Dataset& rows = setup.train_rows.value();
+  if (setup.planned.model.task.kind != TaskKind::kNextToken) return {};
+  std::set<int32_t> stops = rows.document_ends();
+  // Rows of ids need no tokenizer, so theirs may be one that weft cannot read.
+  if (const ModelTokenizer* tokenizer = setup.coding->tokenizer_if_read();
+      tokenizer != nullptr && rows.longest_example() > 0)
+    stops.insert(tokenizer->stop_tokens().begin(), tokenizer->stop_tokens().end());
+  return {stops.begin(), stops.end()};
+}
+
+/// A file that lists no sources has had one mixture all along, of data that is known only as a whole.
+DataPlace place_in(const RunRecord& saved, const Job& earlier, const RunRecord& now, const Dataset& rows) {
+  if (!saved.data_place.sources.empty()) return saved.data_place;
+  const std::vector<double> weights = source_weights(earlier);
+  const bool is_same_data = (saved.data_checksum.empty() || saved.data_checksum == now.data_checksum) &&
+                            (weights.empty() || weights.size() == rows.paths().size());
+  return is_same_data ? place_after(rows.paths(), weights, saved.rows_taken) : DataPlace();
+}
+
 }  // namespace
 
 RunRecord initial_record(const Setup& setup) {
+  const Job& job = setup.planned.job;
   const Dataset& rows = setup.train_rows.value();
-  return {0,
-          0,
-          rows.rows(),
-          rows.has_bytes(),
-          setup.config,
-          to_toml(setup.planned.job),
-          setup.planned.tensors,
-          0,
-          0,
-          fmt::format("{:016x}", rows.checksum()),
-          setup.coding->files()};
+  RunRecord record{0,
+                   0,
+                   rows.rows(),
+                   rows.has_bytes(),
+                   setup.config,
+                   to_toml(job),
+                   setup.planned.tensors,
+                   0,
+                   0,
+                   fmt::format("{:016x}", rows.checksum()),
+                   setup.coding->files()};
+  record.tokens_taken = 0;
+  record.data_place = place_after(rows.paths(), source_weights(job));
+  record.first_step = job.train.first_step;
+  record.first_row = setup.first_row;
+  record.rows_checksum = rows_checksum(setup);
+  record.context = job.data.seq_len.value();
+  record.stop_tokens = stop_tokens_of(setup);
+  if (setup.eval_rows) record.best.held_out = fold(fold(setup.eval_rows->checksum(), job.eval.rows), record.context);
+  return record;
+}
+
+void take_over(const RunRecord& saved, const Setup& setup, bool is_resumed, RunRecord& record) {
+  const Job& job = setup.planned.job;
+  const Job earlier = parse_job(saved.job, "the checkpoint's job");
+  record.is_pretrained = saved.is_pretrained;
+  record.tokens_are_bytes = record.tokens_are_bytes || saved.tokens_are_bytes;
+  record.context = std::max({record.context, saved.context, earlier.data.seq_len.value_or(0)});
+  std::ranges::copy_if(saved.stop_tokens, std::back_inserter(record.stop_tokens),
+                       [&](int32_t id) { return std::ranges::count(record.stop_tokens, id) == 0; });
+  if (!is_resumed && job.train.init != "full") return;
+  record.step = saved.step;
+  record.rows_taken = saved.rows_taken;
+  record.tokens_taken = saved.tokens_taken
+                            ? *saved.tokens_taken
+                            : tokens_in_log(is_resumed ? job.output.dir : earlier.output.dir, saved.step);
+  record.steps_skipped = saved.steps_skipped;
+  record.nonfinite_streak = saved.nonfinite_streak;
+  record.data_place =
+      continued(place_in(saved, earlier, record, *setup.train_rows), setup.train_rows->paths(), source_weights(job));
+  if (!is_resumed) return;
+  record.weights_checksum = saved.weights_checksum;
+  record.origin_step = saved.origin_step;
+  record.origin_checksum = saved.origin_checksum;
+  if (saved.best.held_out == record.best.held_out && is_present(checkpoint_path(job.output.dir, saved.best.step)))
+    record.best = saved.best;
 }
 
 std::optional<RunRecord> resume(const World& world, const Setup& setup, const RankState& state, Console& console) {
@@ -121,10 +161,7 @@ std::optional<RunRecord> resume(const World& world, const Setup& setup, const Ra
       continue;
     }
     for (const std::string& reason : skipped) console.notice("skipping " + reason);
-    world.on_root([&] {
-      check_same_origin(*saved, setup.planned.job);
-      report_changes(*saved, initial_record(setup), console);
-    });
+    world.on_root([&] { report_changes(*saved, initial_record(setup), console); });
     return saved;
   }
   if (skipped.empty()) return std::nullopt;
@@ -133,42 +170,24 @@ std::optional<RunRecord> resume(const World& world, const Setup& setup, const Ra
       kExitBadInput);
 }
 
-RunRecord restore_from(const World& world, const Setup& setup, const RankState& state, const Path& path,
-                       size_t sections) {
+void restore_from(const World& world, const RankState& state, const Path& path, size_t sections) {
   std::optional<Checkpoint> checkpoint;
   try {
-    world.together([&] {
-      check_same_model(checkpoint.emplace(path), setup.planned.tensors, "change train.init_from or model.path");
-    });
+    world.together([&] { checkpoint.emplace(path); });
     restore_checkpoint(world, state, checkpoint.value(), std::span(kSections).first(sections));
   } catch (const SharedFailure& failure) {
     const bool is_damage = std::string_view(failure.what()).find(": is damaged (") != std::string_view::npos;
     throw SharedFailure(failure.what() + std::string(is_damage ? "; name another checkpoint in train.init_from" : ""),
                         failure.status());
   }
-  return checkpoint.value().record();
 }
 
-RunRecord branch(const World& world, const Setup& setup, const RankState& state, Console& console, Path& origin) {
-  const Job& job = setup.planned.job;
+void branch(const World& world, const Setup& setup, const RankState& state, Console& console, const Origin& origin) {
+  const bool is_full = setup.planned.job.train.init == "full";
+  restore_from(world, state, origin.path, is_full ? kSections.size() : 1);
   world.on_root([&] {
-    if (!is_present(job.train.init_from))
-      job.reject("train.init_from", "does not exist; name a checkpoint, or a run's folder");
-    origin = checkpoints_at(job.train.init_from).back();
+    if (is_full) report_changes(origin.record.value(), initial_record(setup), console);
   });
-  origin = world.broadcast(origin.string());
-  const bool is_full = job.train.init == "full";
-  RunRecord saved = restore_from(world, setup, state, origin, is_full ? kSections.size() : 1);
-  if (!is_full) return {.config = {}, .job = {}, .tensors = {}, .is_pretrained = saved.is_pretrained};
-  world.on_root([&] {
-    if (saved.step >= job.train.steps)
-      job.reject(
-          "train.init_from",
-          fmt::format("is at step {}, and so leaves none to take; raise train.steps, or set train.init = weights",
-                      saved.step));
-    report_changes(saved, initial_record(setup), console);
-  });
-  return saved;
 }
 
 }  // namespace weft

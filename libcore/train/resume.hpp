@@ -16,11 +16,13 @@ RunRecord initial_record(const Setup& setup);
 /// checkpoints are all damaged.
 std::optional<RunRecord> resume(const World& world, const Setup& setup, const RankState& state, Console& console);
 
-/// Restores what the job takes from train.init_from, and returns the record to go on from. `origin` becomes that file.
-RunRecord branch(const World& world, const Setup& setup, const RankState& state, Console& console, Path& origin);
+/// Restores what the job takes from train.init_from.
+void branch(const World& world, const Setup& setup, const RankState& state, Console& console, const Origin& origin);
+
+/// Has an initial record go on from the one that was resumed, or branched from.
+void take_over(const RunRecord& saved, const Setup& setup, bool is_resumed, RunRecord& record);
 
 /// Restores the first `sections` of that very checkpoint.
-RunRecord restore_from(const World& world, const Setup& setup, const RankState& state, const Path& path,
-                       size_t sections);
+void restore_from(const World& world, const RankState& state, const Path& path, size_t sections);
 
 }  // namespace weft

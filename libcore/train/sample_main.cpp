@@ -32,7 +32,9 @@ Usage sample_usage() {
            {"top-k", "K", "Draw from the K likeliest tokens; 0 for all [0]"},
            {"top-p", "P", "Of those, draw from the fewest that have this share of the probability [1]"},
            {"seed", "N", "The same seed gives the same text [0]"},
-           {"threads", "N", "[the cores that this process may use]"}}};
+           {"threads", "N", "[the cores that this process may use]"}},
+          false,
+          false};
 }
 
 std::vector<int64_t> given_ids(const Arguments& arguments) {
@@ -101,6 +103,7 @@ void write_text(const Arguments& arguments, TrainedModel& model, const SamplingO
   const Ids prompt = within_vocabulary(encoded_prompt(arguments, model), model.spec.vocabulary);
   const ModelTokenizer* tokenizer = model.coding.tokenizer();
   Ids stops = tokenizer != nullptr ? tokenizer->stop_tokens() : Ids();
+  if (tokenizer != nullptr) stops.insert(stops.end(), model.stop_tokens.begin(), model.stop_tokens.end());
   if (arguments.has("chat")) stops.push_back(model.coding.chat().stop_token());
   Ids drawn;
   std::string unprinted = arguments.has("chat") ? "" : arguments.text("prompt");

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "base/text.hpp"
 #include "checkpoint/run_folder.hpp"
@@ -31,11 +32,11 @@ Saver::Saver(const World& world, const Setup& setup, const RankState& state, Con
     touching_ = std::async(std::launch::async, [this] { std::memset(snapshot_.get(), 0, snapshot_bytes_); });
 }
 
-void Saver::check_disk(int64_t step) {
+void Saver::check_disk(int64_t step, double seconds) {
   constexpr int64_t kBytesBesideTensors = 1 << 16;
   world_.on_root([&] {
     const Job::Output& output = job_.output;
-    longest_seconds_ = read_save_seconds(output.dir);
+    if (!longest_seconds_) longest_seconds_ = read_save_seconds(output.dir);
     std::error_code unknown;
     const std::filesystem::space_info space =
         std::filesystem::space(checkpoint_path(output.dir, 1).parent_path(), unknown);
@@ -43,11 +44,15 @@ void Saver::check_disk(int64_t step) {
     const auto free = static_cast<int64_t>(std::min<uintmax_t>(space.available, INT64_MAX));
     const int64_t each = checkpoint_bytes_ + kBytesBesideTensors;
     const int64_t milestones = multiples_between(output.keep_every, step, job_.train.steps);
-    const int64_t to_come = output.checkpoint_minutes > 0
-                                ? output.keep + 1
-                                : 1 + milestones + multiples_between(output.checkpoint_every, step, job_.train.steps);
+    const bool saves_by_time = output.checkpoint_minutes > 0 && (output.checkpoint_minutes < kUsualCheckpointMinutes ||
+                                                                 seconds > 60 * output.checkpoint_minutes);
+    const int64_t best =
+        job_.data.eval.empty() ? 0 : std::min<int64_t>(1, multiples_between(job_.eval.every, step, job_.train.steps));
+    const int64_t to_come =
+        best + (saves_by_time ? output.keep + 1
+                              : 1 + milestones + multiples_between(output.checkpoint_every, step, job_.train.steps));
     const int64_t rotating = std::ssize(rotating_steps(output.dir, step, output.keep_every));
-    const int64_t more = std::clamp<int64_t>(output.keep + 1 - rotating, 1, to_come);
+    const int64_t more = std::clamp<int64_t>(output.keep + 1 + best - rotating, 1, to_come);
     if (free / each < more) {
       refuse("{}: its disk has {} free, but the run needs room for {} of {}; free some, {}or use another output.dir",
              output.dir.string(), format_bytes(free), counted(more, "more checkpoint"), format_bytes(each),
@@ -66,8 +71,9 @@ bool Saver::is_due_by_steps(int64_t step) const {
          0;
 }
 
-bool Saver::is_due_by_time() const {
-  return job_.output.checkpoint_minutes > 0 && seconds_since(last_begun_) >= 60 * job_.output.checkpoint_minutes;
+bool Saver::is_due_by_time(double step_seconds) const {
+  return job_.output.checkpoint_minutes > 0 &&
+         seconds_since(last_begun_) + step_seconds >= 60 * job_.output.checkpoint_minutes;
 }
 
 double Saver::expected_seconds() const {
@@ -80,6 +86,7 @@ void Saver::save(const RunRecord& record, bool may_go_on) {
   finish();
   state_.progress->begin("saving");
   last_begun_ = Clock::now();
+  pending_best_ = record.best;
   const Path path = checkpoint_path(job_.output.dir, record.step);
   if (may_go_on && snapshot_) {
     touching_.wait();
@@ -108,7 +115,13 @@ void Saver::conclude(const SaveTimes& times) {
   longest_seconds_ = saves_.empty() ? times.seconds : std::max(longest_seconds_.value_or(0), times.seconds);
   if (saves_.size() == kMostListed) saves_.erase(saves_.begin());
   saves_.push_back(times);
-  world_.on_root([&] { prune_checkpoints(output.dir, times.step, output.keep, output.keep_every); });
+  const BestCheckpoint former = std::exchange(best_, pending_best_);
+  world_.on_root([&] {
+    const Path beaten = checkpoint_path(output.dir, former.step);
+    if (former.is_extra && former.step != best_.step && is_present(beaten) && !is_milestone(beaten))
+      std::filesystem::remove(beaten);
+    prune_checkpoints(output.dir, times.step, output.keep, output.keep_every, best_.step, best_.is_extra);
+  });
   console_.line(
       fmt::format("saved {} in {:.1f}s{}", checkpoint_path(output.dir, times.step).string(), times.seconds,
                   times.is_background ? fmt::format(", of which training waited {:.2f}s", times.stall_seconds) : ""));

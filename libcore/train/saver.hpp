@@ -21,11 +21,14 @@ class Saver {
   Saver(const World& world, const Setup& setup, const RankState& state, Console& console);
 
   /// Refuses a disk that cannot hold the checkpoints that the run keeps after `step`, and the one being written.
-  void check_disk(int64_t step);
+  /// Saves by the clock count if they are frequent, or the run will take that many `seconds` more.
+  void check_disk(int64_t step, double seconds = 0);
+  /// For a run that is resumed.
+  void go_on_from(const BestCheckpoint& best) { best_ = best; }
 
   [[nodiscard]] bool is_due_by_steps(int64_t step) const;
-  /// By this rank's clock.
-  [[nodiscard]] bool is_due_by_time() const;
+  /// By this rank's clock: whether it would be late after one more step of this many seconds.
+  [[nodiscard]] bool is_due_by_time(double step_seconds) const;
   [[nodiscard]] bool is_writing() const { return background_ && !background_->is_written(); }
   /// The longest so far or, before the first, a guess from the size.
   [[nodiscard]] double expected_seconds() const;
@@ -50,6 +53,7 @@ class Saver {
   std::future<void> touching_;                ///< of its pages, whose faults would otherwise stall the first save
   std::optional<BackgroundSave> background_;  // after the snapshot, which it reads
   SaveTimes pending_;
+  BestCheckpoint best_, pending_best_;  ///< as of the last save that is whole, and of the one under way
   Clock::time_point last_begun_ = Clock::now();
   std::vector<SaveTimes> saves_;
   std::optional<double> longest_seconds_;

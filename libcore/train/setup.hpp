@@ -8,6 +8,8 @@
 #include "data/masking.hpp"
 #include "planner/planner.hpp"
 #include "train/hardware.hpp"
+#include "train/layout.hpp"
+#include "train/origin.hpp"
 
 namespace weft {
 
@@ -19,14 +21,21 @@ struct Setup {
   std::optional<Dataset> eval_rows;
   std::shared_ptr<TextCoding> coding;
   Masking masking;
-  std::string layout;  ///< as DecidedLayout records it
+  std::string layout;     ///< as DecidedLayout records it
+  int64_t first_row = 0;  ///< the rows that had been taken when the run's length began to count
 };
 
-/// All ranks call it together. With a `dump_folder`, the first writes each compiler pass's output there.
-Setup set_up(const World& world, const Hardware& hardware, Job job, const LayerTypes& types, const Path& dump_folder);
+/// Reads the job's model and rows, settles its defaults and its layout, and compiles it. All ranks call it together.
+/// With a `dump_folder`, the first writes each compiler pass's output there.
+Setup set_up(const World& world, const Hardware& hardware, Job job, const LayerTypes& types, const Origin& origin,
+             const LayoutRequest& layout, const Path& dump_folder);
 
 /// With only the held-out rows, and a forward pass in the place of the training program.
-Setup set_up_evaluation(const World& world, const Hardware& hardware, const Job& job, const LayerTypes& types);
+Setup set_up_evaluation(const World& world, const Hardware& hardware, Job job, const LayerTypes& types,
+                        const Origin& origin);
+
+/// Asks the guard about the files that --dump writes.
+void check_dump_files(const Path& folder, OutputGuard& guard);
 
 /// Those of model.path; nothing if it has none.
 std::optional<PieceReader> published_weights(const Setup& setup, std::vector<std::string>& notices);

@@ -1,20 +1,17 @@
 #include "train/trace.hpp"
 
-#include <unistd.h>
-
 #include "base/atomic_file.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 
 namespace weft {
 
+void Trace::check_file(const Path& file, OutputGuard& guard) {
+  make_output_folder(std::filesystem::absolute(file).parent_path(), "--trace");
+  guard.check(file, "--trace", marked_by({R"({"ph":"M","name":"process_name","pid":0,"args":{"name":"rank 0 [)"}));
+}
+
 Trace::Trace(const World& world, const Mesh& mesh, Path file) : world_(world), file_(std::move(file)) {
-  world.on_root([&] {
-    const Path folder = std::filesystem::absolute(file_).parent_path();
-    make_output_folder(folder, "--trace");
-    if (is_folder(file_) || access(folder.c_str(), W_OK) != 0)
-      refuse("{}: --trace cannot be written there; name a file in a folder of yours", file_.string());
-  });
   origin_ +=
       std::chrono::system_clock::duration(world.least(std::chrono::system_clock::now().time_since_epoch().count()));
   std::vector<std::string> coordinates;
@@ -50,13 +47,16 @@ void Trace::add_step(int64_t step, std::chrono::system_clock::time_point start, 
   ++steps_;
 }
 
-void Trace::write() const {
+std::string Trace::write() const {
   const std::vector<std::string> events = world_.gather_on_root(events_);
-  world_.on_root([&] {
-    write_atomically(file_, R"({"displayTimeUnit":"ms","traceEvents":[)"
-                            "\n" +
-                                join(events, ",\n") + "\n]}\n");
-  });
+  try {
+    world_.on_root([&] {
+      write_atomically(file_, "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n" + join(events, ",\n") + "\n]}\n");
+    });
+  } catch (const SharedFailure& failure) {
+    return failure.what();
+  }
+  return {};
 }
 
 }  // namespace weft

@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "base/file.hpp"
+#include "base/outputs.hpp"
 #include "runtime/profile.hpp"
 #include "transport/world.hpp"
 
@@ -15,14 +15,16 @@ class Trace {
   static constexpr int64_t kSteps = 3;
   static constexpr int kMostRanksWithOps = 64;
 
-  /// All ranks make one together. Refuses a file that cannot be written.
+  static void check_file(const Path& file, OutputGuard& guard);
+
+  /// All ranks make one together.
   Trace(const World& world, const Mesh& mesh, Path file);
 
   void add_step(int64_t step, std::chrono::system_clock::time_point start, std::span<const TimedWork> work);
   [[nodiscard]] int64_t steps() const { return steps_; }
 
-  /// All ranks call it together.
-  void write() const;
+  /// All ranks call it together. It returns why it could not, since that is no reason to lose the run.
+  [[nodiscard]] std::string write() const;
 
  private:
   void add_event(std::string_view name, std::string_view category, double start, double end);

@@ -4,10 +4,12 @@
 #include "base/clock.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "checkpoint/run_folder.hpp"
 #include "job/command_line.hpp"
 #include "job/keys.hpp"
 #include "train/evaluation.hpp"
 #include "train/programs.hpp"
+#include "train/trace.hpp"
 #include "train/trainer.hpp"
 
 namespace weft {
@@ -41,6 +43,10 @@ Json to_json(const Job& job, const TrainingResult& result) {
   if (result.last && result.last->eval_loss) json["eval_loss"] = *result.last->eval_loss;
   if (result.last && result.last->accuracy) json["accuracy"] = *result.last->accuracy;
   if (result.last && result.last->eval_accuracy) json["eval_accuracy"] = *result.last->eval_accuracy;
+  if (result.best.step > 0) {
+    json["best_checkpoint"] = checkpoint_path(job.output.dir, result.best.step).string();
+    json["best_eval_loss"] = result.best.loss;
+  }
   if (result.stop != StopReason::kNone) json["stopped_for"] = to_string(result.stop);
   for (const SaveTimes& save : result.saves)
     json["saves"].push_back({{"step", save.step},
@@ -56,14 +62,31 @@ Json to_json(const Job& job, const TrainingResult& result) {
 
 std::string report(const EvaluationResult& result, bool as_json) {
   const Evaluation& found = result.evaluation;
-  Json json{{"weights", result.weights}, {"rows", found.rows}, {"targets", found.targets}};
+  Json json{{"weights", result.weights},
+            {"step", result.step},
+            {"data", result.is_training_data ? "data.train" : "data.eval"},
+            {"rows", found.rows},
+            {"targets", found.targets}};
   std::string text =
-      fmt::format("{}: {} with {}", result.weights, counted(found.rows, "row"), counted(found.targets, "target"));
+      fmt::format("{}: {}{} with {}", result.weights, counted(found.rows, "row"),
+                  found.rows < result.all_rows ? fmt::format(" of {}", with_commas(result.all_rows)) : "",
+                  counted(found.targets, "target"));
+  const auto point_out = [&](const std::string& fact) {
+    text += "\n" + fact;
+    json["notices"].push_back(fact);
+  };
+  if (!result.empty_run.empty())
+    point_out(fmt::format("these are the starting weights, since {} has no checkpoint", result.empty_run.string()));
+  if (result.is_training_data) point_out("these rows are the training data, since data.eval is not set");
   if (found.targets > 0) {
     json["loss"] = json["eval_loss"] = found.loss;
     const double second = found.accuracy.value_or(std::exp(found.loss));
     json[found.accuracy ? "accuracy" : "perplexity"] = second;
     text += fmt::format("\nloss {:.6f}  {} {:.4f}", found.loss, found.accuracy ? "accuracy" : "perplexity", second);
+  }
+  for (const auto& [source, loss] : found.losses) {
+    json["eval_losses"][source] = loss;
+    text += fmt::format("\nloss {:.6f}  on {}", loss, source);
   }
   if (!result.predictions.empty())
     text += "\npredictions are in " + (json["predictions"] = result.predictions.string()).get<std::string>();
@@ -76,6 +99,7 @@ bool run(const World& world, const LayerTypes& types, std::span<const std::strin
   LayoutRequest layout;
   Inspection inspection;
   bool as_json = false;
+  bool force = false;
   std::optional<Path> predictions;  // present for --eval-only
   world.together([&] {
     const Arguments arguments(train_usage(), words);
@@ -96,18 +120,31 @@ bool run(const World& world, const LayerTypes& types, std::span<const std::strin
     inspection = {arguments.text("dump"), arguments.has("profile"), arguments.text("trace")};
     layout = {arguments.has("auto"), arguments.text("cluster")};
     as_json = arguments.has("json");
+    force = arguments.has("force");
   });
+  std::vector<Input> inputs = world.is_root() ? inputs_of(job) : std::vector<Input>();
+  inputs.push_back({"--cluster", layout.cluster_file});
+  OutputGuard guard(std::move(inputs), force);
   std::FILE* stream = as_json ? stderr : stdout;
   Console console(world.is_root() ? stream : nullptr, reaches_terminal(fileno(stream)));
   if (predictions) {
-    const EvaluationResult result = evaluate_only(world, job, types, *predictions, console);
+    const EvaluationResult result = evaluate_only(world, job, types, *predictions, guard, console);
     if (world.is_root()) fmt::print("{}\n", report(result, as_json));
     return false;
   }
+  world.on_root([&] {
+    check_run_files(job.output.dir, job.file, guard);
+    check_layout_files(job, layout, guard);
+    if (!inspection.dump_folder.empty()) check_dump_files(inspection.dump_folder, guard);
+    if (!inspection.trace_file.empty()) Trace::check_file(inspection.trace_file, guard);
+  });
   const TrainingResult result = train(world, job, types, layout, inspection, launched, console);
   if (as_json && world.is_root()) fmt::print("{}\n", dump_json(to_json(job, result)));
   std::fflush(stdout);  // a launcher kills the others when one rank exits with 75
-  world.together([] {});
+  world.on_root([&] {
+    if (!result.trace_fault.empty() && result.stop == StopReason::kNone)
+      fail("the run is done and saved, but its trace could not be written: {}", result.trace_fault);
+  });
   return result.stop != StopReason::kNone;
 }
 

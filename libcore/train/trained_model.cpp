@@ -1,6 +1,7 @@
 #include "train/trained_model.hpp"
 
 #include "checkpoint/checkpoint.hpp"
+#include "checkpoint/export.hpp"
 #include "checkpoint/initial_weights.hpp"
 #include "checkpoint/run_folder.hpp"
 #include "graph/ops/attention.hpp"
@@ -17,14 +18,16 @@ TrainedModel open_checkpoint(const Path& path, const LayerTypes& types) {
   const ModelSpec spec = describe_model(Config(record.config, path.string()), types);
   const Job job = parse_job(record.job, path);
   return {spec,
-          std::max(record.is_pretrained ? spec.context : 1, job.data.seq_len.value_or(1)),
+          std::max(record.is_pretrained ? spec.context : 1, std::max(record.context, job.data.seq_len.value_or(1))),
           record.tokens_are_bytes,
           weights_in(checkpoint),
-          {record.files, path.string(), job.data.chat_template}};
+          {record.files, path.string(), job.data.chat_template},
+          stop_tokens_of(record)};
 }
 
 TrainedModel open_model(const Path& path, const LayerTypes& types) {
-  const ModelSpec spec = describe_model(Config::read(path), types);
+  const Config config = Config::read(path);
+  const ModelSpec spec = describe_model(config, types);
   const Path folder = model_folder(path);
   std::optional<SafeTensors> stored = open_model_weights(path);
   if (!stored)
@@ -32,9 +35,10 @@ TrainedModel open_model(const Path& path, const LayerTypes& types) {
   std::vector<std::string> notices;
   return {spec,
           spec.context,
-          true,
+          takes_bytes(config, spec),
           pretrained_weights(std::move(*stored), folder, spec, stored_tensors(build_graph(spec, {})), 0, notices),
-          {read_companion_files(folder), folder.string(), "auto"}};
+          {read_companion_files(folder), folder.string(), "auto"},
+          stop_tokens_in(config.text())};
 }
 
 TrainedModel open_any(const Path& path, const LayerTypes& types) {

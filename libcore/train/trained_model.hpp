@@ -13,6 +13,7 @@ struct TrainedModel {
   bool tokens_are_bytes = false;
   PieceReader weights;
   TextCoding coding;
+  Ids stop_tokens = {};  ///< besides the tokenizer's
   /// Whether its tokens are known to meet only in causal attention.
   bool can_cache = false;
 };

@@ -11,11 +11,12 @@
 #include "checkpoint/run_folder.hpp"
 #include "checkpoint/save.hpp"
 #include "job/keys.hpp"
+#include "planner/forecast.hpp"
 #include "train/batch.hpp"
 #include "train/checked_device.hpp"
 #include "train/evaluation.hpp"
 #include "train/feed.hpp"
-#include "train/objective.hpp"
+#include "train/peak.hpp"
 #include "train/resume.hpp"
 #include "train/summary.hpp"
 #include "train/trace.hpp"
@@ -28,16 +29,19 @@ constexpr const char* kBetweenSteps = "waiting for the others between steps";
 
 class Trainer {
  public:
-  Trainer(const World& world, const Hardware& hardware, const Setup& setup, Progress& progress, Console& console)
+  Trainer(const World& world, const Hardware& hardware, const Setup& setup, const Origin& origin,
+          std::optional<File> lock, Progress& progress, Console& console)
       : world_(world),
         hardware_(hardware),
         setup_(setup),
+        origin_(origin),
         job_(setup.planned.job),
         program_(setup.planned.training),
         console_(console),
         progress_(progress),
         notices_(setup.planned.notices),
         device_(make_checked_device(world, program_, std::bind_front(&Hardware::make_device, &hardware), notices_)),
+        peak_flops_(peak_flops(*device_, program_.target, precision_of(job_, program_.target.device), hardware.gpu())),
         transport_(hardware.connect(*device_, setup.planned)),
         arena_(*device_, setup.planned.arena_bytes(program_.mesh.coordinate(world.rank(), kPipelineAxis)),
                hardware.make_store(*device_, setup.planned)),
@@ -45,8 +49,11 @@ class Trainer {
         state_{program_, world.rank(), arena_, &progress},
         saver_(world, setup, state_, console),
         skipped_steps_(skipped_steps(job_)),
-        record_(initial_record(setup)),
-        fullest_arena_(setup.planned.peak_bytes()) {
+        fullest_arena_(setup.planned.peak_bytes()),
+        token_flops_(model_flops(setup.planned.forward) /
+                     static_cast<double>(rows_per_run(program_) / program_.microbatches * job_.data.seq_len.value())),
+        lock_(std::move(lock)) {
+    world.together([&] { record_ = initial_record(setup); });
     if (setup.planned.plan.offloads_to_files && is_in_memory(job_.memory.offload_dir))
       notices_.emplace_back("the files of memory.offload_dir are in memory, so offloading saves nothing; name a disk");
     training_.report_to(progress);
@@ -61,11 +68,10 @@ class Trainer {
     TrainingResult result{record_.step, record_.step, std::nullopt, checkpoint_path(job_.output.dir, record_.step)};
     if (record_.step >= job_.train.steps) {
       console_.line(fmt::format("the run is already at step {}; raise train.steps to go on", record_.step));
+      result.best = record_.best;
       return result;
     }
-    feed_.emplace(setup_, world_.rank(),
-                  place_after(setup_.train_rows->paths(), source_weights(job_), record_.rows_taken),
-                  record_.rows_taken);
+    feed_.emplace(setup_, world_.rank(), record_.data_place, record_.rows_taken);
     begin_run(stop_check);
     watchdog.meet_in(job_.output.dir);
     for (bool is_last = false; !is_last;) {
@@ -73,14 +79,20 @@ class Trainer {
       // The first step also loads kernels and touches the arena's pages, so it is timed only if it is the last too.
       const bool is_timed = record_.step > result.resumed_from || record_.step + 1 == job_.train.steps;
       result.last = step_and_log(inspection, is_timed);
-      longest_step_ = std::max(longest_step_, seconds_since(start));
+      last_step_seconds_ = seconds_since(start);
+      longest_step_ = std::max(longest_step_, last_step_seconds_);
       const Agreement agreed = agree(stop_check);
       result.stop = record_.step < job_.train.steps ? agreed.stop : StopReason::kNone;
       is_last = record_.step == job_.train.steps || result.stop != StopReason::kNone;
       if (agreed.save_is_written) saver_.finish();
       // Weights that give no finite gradient must not push out the checkpoints from before.
       is_save_due_ = is_save_due_ || saver_.is_due_by_steps(record_.step) || agreed.save_is_due;
-      if (is_last || (is_save_due_ && record_.nonfinite_streak == 0)) save(!is_last);
+      const bool is_due = is_last || (is_save_due_ && record_.nonfinite_streak == 0);
+      if (becomes_best(*result.last, !is_due) || is_due) save(!is_last);
+      // The second step shows how long the run will be.
+      if (record_.step == result.resumed_from + 2 && !is_last)
+        saver_.check_disk(record_.step,
+                          result.last->step_seconds * static_cast<double>(job_.train.steps - record_.step));
     }
     end_run(result, stop_check);
     if (inspection.profiles) console_.line(profile_.table());
@@ -94,9 +106,19 @@ class Trainer {
     bool save_is_due, save_is_written;
   };
 
+  /// Every rank has the same held-out loss.
+  bool becomes_best(const StepMetrics& metrics, bool is_extra) {
+    BestCheckpoint& best = record_.best;
+    if (!metrics.eval_loss || !std::isfinite(*metrics.eval_loss) || (best.step > 0 && *metrics.eval_loss >= best.loss))
+      return false;
+    best = {metrics.step, *metrics.eval_loss, is_extra, best.held_out};
+    return true;
+  }
+
   Agreement agree(StopCheck& stop_check) {
     const StopReason own = stop_check.reason(longest_step_, saver_.expected_seconds());
-    std::array<uint64_t, 6> votes{0, 0, 0, 0, saver_.is_due_by_time() ? 1U : 0, saver_.is_writing() ? 1U : 0};
+    std::array<uint64_t, 6> votes{
+        0, 0, 0, 0, saver_.is_due_by_time(last_step_seconds_) ? 1U : 0, saver_.is_writing() ? 1U : 0};
     votes.at(static_cast<size_t>(own)) = 1;
     progress_.begin(kBetweenSteps, true);
     world_.sum(votes);
@@ -110,7 +132,7 @@ class Trainer {
     world_.on_root([&] {
       Job kept = job_;
       keep_layout(setup_.layout, kept);
-      write_job_file(job_.output.dir, to_toml(kept));
+      write_job_file(job_.output.dir, job_.file, to_toml(kept));
       metrics_.emplace(job_.output.dir, record_.step);
       std::filesystem::remove(job_.output.dir / "status.json");
     });
@@ -123,12 +145,18 @@ class Trainer {
     result.checkpoint = checkpoint_path(job_.output.dir, record_.step);
     result.profile = profile_.per_step();
     result.saves = saver_.saves();
-    if (trace_ && trace_->steps() > 0) trace_->write();
+    result.best = record_.best;
+    if (trace_ && trace_->steps() > 0) trace_fault_ = trace_->write();
+    result.trace_fault = trace_fault_;
     world_.on_root([&] {
       write_status(job_.output.dir, record_.step, to_string(result.stop), saver_.expected_seconds());
       stop_check.honour();
       Watchdog::clear(job_.output.dir);
     });
+    if (record_.best.step > 0) {
+      console_.line(fmt::format("best    {} has the lowest held-out loss, {:.4f}; weft-ckpt export --best takes it",
+                                checkpoint_path(job_.output.dir, record_.best.step).string(), record_.best.loss));
+    }
     if (result.stop != StopReason::kNone)
       console_.line(fmt::format("stopped after step {} for the {}; the same command resumes", record_.step,
                                 to_string(result.stop)));
@@ -147,6 +175,10 @@ class Trainer {
     if (is_passed_over) feed_->pass_over_step();
     record_.step = metrics.step;
     record_.rows_taken += job_.train.batch;
+    record_.data_place = feed_->place();
+    record_.tokens_taken = metrics.tokens_so_far = record_.tokens_taken.value() + metrics.tokens;
+    metrics.epoch =
+        static_cast<double>(record_.rows_taken - record_.first_row) / static_cast<double>(record_.data_rows);
     record_.steps_skipped += metrics.skipped != nullptr ? 1 : 0;
     if (!is_passed_over) {
       record_.nonfinite_streak = metrics.skipped != nullptr ? record_.nonfinite_streak + 1 : 0;
@@ -201,22 +233,14 @@ class Trainer {
   void extend_trace() {
     trace_->add_step(record_.step, training_.timed_start(), training_.timed_work());
     if (trace_->steps() < Trace::kSteps && record_.step < job_.train.steps) return;
-    trace_->write();
+    trace_fault_ = trace_->write();
+    if (!trace_fault_.empty()) console_.notice("the trace is lost, and the run goes on: " + trace_fault_);
     trace_.reset();
   }
 
   void claim_folder() {
-    if (lock_) return;
-    lock_ = claim_run_folder(job_.output.dir);
+    if (!lock_) lock_ = claim_run_folder(job_.output.dir);
     Watchdog::clear(job_.output.dir);
-  }
-
-  void go_on_from(const RunRecord& saved) {
-    record_.step = saved.step;
-    record_.rows_taken = saved.rows_taken;
-    record_.steps_skipped = saved.steps_skipped;
-    record_.nonfinite_streak = saved.nonfinite_streak;
-    record_.is_pretrained = saved.is_pretrained;
   }
 
   /// Returns where the state came from, in words. A new run's folder is made only after its weights have loaded.
@@ -225,14 +249,18 @@ class Trainer {
       if (is_present(job_.output.dir)) claim_folder();
     });
     if (const std::optional<RunRecord> saved = resume(world_, setup_, state_, console_)) {
-      go_on_from(*saved);
+      world_.together([&] { take_over(*saved, setup_, true, record_); });
+      saver_.go_on_from(saved->best);
       return fmt::format("resumed after step {}", record_.step);
     }
-    if (!job_.train.init_from.empty()) {
-      Path origin;
-      go_on_from(branch(world_, setup_, state_, console_, origin));
+    if (origin_.record) {
+      branch(world_, setup_, state_, console_, origin_);
+      world_.together([&] { take_over(*origin_.record, setup_, false, record_); });
+      record_.origin_step = origin_.record->step;
+      record_.origin_checksum = origin_.checksum;
       world_.on_root([&] { claim_folder(); });
-      return fmt::format("{} {}", job_.train.init == "full" ? "branched from" : "from the weights in", origin.string());
+      return fmt::format("{} {}", job_.train.init == "full" ? "branched from" : "from the weights in",
+                         origin_.path.string());
     }
     std::vector<std::string> notices;
     world_.together([&] {
@@ -240,7 +268,11 @@ class Trainer {
       record_.is_pretrained = published.has_value();
       fill_state(state_, &Chunk::master, published.value_or(random_weights(job_.train.seed)));
     });
-    world_.on_root([&] { claim_folder(); });
+    world_.on_root([&] {
+      record_.weights_checksum = starting_weights_checksum(job_.model.path);
+      claim_folder();
+    });
+    record_.weights_checksum = std::stoull(world_.broadcast(std::to_string(record_.weights_checksum)));
     for (const std::string& notice : notices) console_.notice(notice);
     return record_.is_pretrained ? "from the weights in " + model_folder(job_.model.path).string()
                                  : "from random weights";
@@ -274,6 +306,8 @@ class Trainer {
     metrics.grad_norm = std::sqrt(totals.squared_gradient);
     if (!std::isfinite(metrics.loss) || !std::isfinite(metrics.grad_norm)) metrics.skipped = "not finite";
     metrics.step_seconds = seconds_since(start);
+    metrics.mfu =
+        token_flops_ * static_cast<double>(metrics.tokens) / (metrics.step_seconds * world_.size() * peak_flops_);
     return metrics;
   }
 
@@ -282,6 +316,7 @@ class Trainer {
     if (found.targets == 0) return;
     metrics.eval_loss = found.loss;
     metrics.eval_accuracy = found.accuracy;
+    metrics.eval_losses = found.losses;
   }
 
   void save(bool may_go_on) {
@@ -294,6 +329,7 @@ class Trainer {
   const World& world_;
   const Hardware& hardware_;
   const Setup& setup_;
+  const Origin& origin_;
   const Job& job_;
   const Program& program_;
   Console& console_;
@@ -301,6 +337,7 @@ class Trainer {
   std::vector<std::string> notices_;
   std::set<std::string> device_notices_;  ///< that have been printed
   std::unique_ptr<Device> device_;
+  double peak_flops_;
   std::unique_ptr<Transport> transport_;
   Arena arena_;
   Executor training_;
@@ -313,7 +350,9 @@ class Trainer {
   std::vector<std::array<int64_t, 2>> skipped_steps_;
   RunRecord record_;
   int64_t fullest_arena_;
-  double longest_step_ = 0;  ///< with its evaluation
+  double token_flops_;  ///< of the model's own products
+  std::string trace_fault_;
+  double last_step_seconds_ = 0, longest_step_ = 0;  ///< with their evaluation
   bool is_save_due_ = false;
   std::optional<File> lock_;  // these two on the root alone
   std::optional<MetricsFile> metrics_;
@@ -327,14 +366,15 @@ TrainingResult train(const World& world, Job job, const LayerTypes& types, const
   Watchdog watchdog(progress, world.rank(), world.size(), job.train.hang_timeout.seconds.value());
   StopCheck stop_check(job, world.is_root(), launched);
   const Hardware hardware(world, job);
-  world.together([&] { resolve_objective(job); });
-  const DecidedLayout decided = decide_layout(world, hardware, job, types, layout);
-  Setup setup = set_up(world, hardware, decided.job, types, inspection.dump_folder);
-  setup.layout = decided.record;
-  for (const std::string& notice : decided.notices) {
-    if (std::ranges::count(setup.planned.notices, notice) == 0) setup.planned.notices.push_back(notice);
-  }
-  return Trainer(world, hardware, setup, progress, console).run(inspection, watchdog, stop_check);
+  // A live job would prune the checkpoint that this one is about to read.
+  std::optional<File> lock;
+  world.on_root([&] {
+    if (!checkpoint_steps(job.output.dir).empty()) lock = claim_run_folder(job.output.dir);
+  });
+  const Origin origin = find_origin(world, job);
+  const Setup setup = set_up(world, hardware, std::move(job), types, origin, layout, inspection.dump_folder);
+  return Trainer(world, hardware, setup, origin, std::move(lock), progress, console)
+      .run(inspection, watchdog, stop_check);
 }
 
 }  // namespace weft

@@ -22,6 +22,8 @@ struct TrainingResult {
   std::vector<OpTime> profile = {};
   std::vector<SaveTimes> saves = {};  ///< the last hundred
   StopReason stop = StopReason::kNone;
+  BestCheckpoint best = {};
+  std::string trace_fault = {};  ///< why the trace could not be written
 };
 
 /// What to show of a run's workings.

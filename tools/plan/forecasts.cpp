@@ -1,10 +1,15 @@
 #include "base/atomic_file.hpp"
 #include "job/keys.hpp"
 #include "planner/forecast_reports.hpp"
+#include "planner/solver.hpp"
 #include "tools/plan/commands.hpp"
 
 namespace weft {
 namespace {
+
+constexpr const char* kSearchHeading = "# Found by weft-plan search";
+
+Path policy_beside(Path job_file) { return job_file.replace_extension(".policy.toml"); }
 
 void write_report(const Arguments& arguments, const std::vector<FoundPlan>& plans, const Cluster& cluster,
                   Report& report) {
@@ -16,11 +21,11 @@ void write_report(const Arguments& arguments, const std::vector<FoundPlan>& plan
 void write_job(const Path& file, const FoundPlan& best, const Cluster& cluster, Report& report) {
   Job job = best.job;
   if (!job.parallel.solved_policy.empty()) {
-    job.parallel.policy = {"", Path(file).replace_extension(".policy.toml")};
+    job.parallel.policy = {"", policy_beside(file)};
     write_atomically(job.parallel.policy.file, job.parallel.solved_policy);
   }
   const std::string launch = counted(best.planned.plan.mesh.ranks(), "rank");
-  write_atomically(file, fmt::format("# Found by weft-plan search, for {} of {}.\n\n{}", launch, excerpt(cluster.name),
+  write_atomically(file, fmt::format("{}, for {} of {}.\n\n{}", kSearchHeading, launch, excerpt(cluster.name),
                                      to_toml(job, Keys::kSet)));
   report.json["output"] = file.string();
   report.text +=
@@ -31,14 +36,23 @@ void write_job(const Path& file, const FoundPlan& best, const Cluster& cluster, 
 }  // namespace
 
 void check_outputs(const Arguments& arguments) {
-  for (const char* flag : {"output", "report"}) {
-    if (!arguments.has(flag)) continue;
-    check_can_write(arguments.text(flag), fmt::format("--{}", flag));
-    for (const std::string& input : {arguments.positional().back(), arguments.text("cluster")}) {
-      if (std::error_code absent; std::filesystem::equivalent(input, arguments.text(flag), absent))
-        refuse("command line: --{} would overwrite {}; name another file", flag, input);
-    }
-  }
+  const std::string& command = arguments.positional().front();
+  if (!arguments.has("output") && !arguments.has("report") && !arguments.has("svg")) return;
+  std::vector<Input> inputs{{"--cluster", arguments.text("cluster")}, {"--name", arguments.text("name")}};
+  std::optional<Job> job;
+  if (has_job(arguments))
+    std::ranges::copy(inputs_of(job.emplace(read_given_job(arguments))), std::back_inserter(inputs));
+  OutputGuard guard(inputs, arguments.has("force"));
+  const auto check = [&](const char* flag, const IsOwnOutput& is_own) {
+    if (arguments.has(flag)) guard.check(arguments.text(flag), fmt::format("--{}", flag), is_own);
+  };
+  check("output", command == "shard" ? is_solved_policy() : marked_by({kSearchHeading}));
+  check("report", marked_by({"default-src 'none'; style-src 'unsafe-inline'\">\n<title>"}));
+  check(
+      "svg",
+      marked_by({"font-size=\"11\">\n<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n<text x=\"10\" y=\"22\""}));
+  if (command == "search" && arguments.has("output") && job && job->parallel.policy.file.empty())
+    guard.check(policy_beside(arguments.text("output")), "the solved policy", is_solved_policy());
 }
 
 Report fit_command(const Arguments& arguments) {

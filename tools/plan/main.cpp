@@ -129,6 +129,8 @@ int run(std::span<const std::string> words) {
     refuse("command line: --{} is not for {} {} a job; remove it", flag.name, command->name,
            with_job ? "with" : "without");
   }
+  if (arguments.has("force") && !arguments.has("output") && !arguments.has("report") && !arguments.has("svg"))
+    refuse("command line: --force is for --output, --report or --svg; remove it");
   const Report report = command->run(arguments);
   fmt::print("{}", arguments.has("json") ? dump_json(report.json) + "\n" : report.text);
   return 0;

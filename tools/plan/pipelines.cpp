@@ -2,8 +2,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 
+#include "base/atomic_file.hpp"
 #include "pipeline/drawing.hpp"
 #include "pipeline/schedule.hpp"
 #include "tools/plan/commands.hpp"
@@ -70,17 +70,15 @@ Report partition_command(const Arguments& arguments) {
 }
 
 Report schedule_command(const Arguments& arguments) {
+  check_outputs(arguments);
   const Schedule schedule = given_schedule(arguments);
   if (arguments.has("svg")) {
-    std::ofstream file(arguments.text("svg"));
-    file << draw_as_svg(schedule,
-                        fmt::format("{}{} on {}, {}", arguments.has("name") ? arguments.text("name") + ": " : "",
-                                    counted(schedule.stages(), "stage"), counted(count_of(schedule.passes), "rank"),
-                                    counted(schedule.microbatches, "microbatch")));
-    file.close();
-    if (!file)
-      refuse("command line: --svg {} cannot be written ({}); check the path", excerpt(arguments.text("svg")),
-             last_system_error());
+    write_atomically(
+        arguments.text("svg"),
+        draw_as_svg(schedule,
+                    fmt::format("{}{} on {}, {}", arguments.has("name") ? arguments.text("name") + ": " : "",
+                                counted(schedule.stages(), "stage"), counted(count_of(schedule.passes), "rank"),
+                                counted(schedule.microbatches, "microbatch"))));
   }
   return schedule_report(schedule, terminal_columns());
 }
