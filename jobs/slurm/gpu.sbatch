@@ -20,5 +20,6 @@
 source weft-slurm.sh || exit 1
 
 weft_supervise "${2:?give a job file and a folder for the run}" requeue \
-  srun --mpi="${SLURM_MPI_TYPE:-pmix}" --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --gpu-bind=none \
+  srun --mpi="${SLURM_MPI_TYPE:-pmix}" --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+  --gpu-bind=none --cpu-bind=none \
   weft-train "$1" --output.dir="$2" --train.device=cuda "${@:3}"

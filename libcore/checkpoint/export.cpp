@@ -13,8 +13,7 @@
 namespace weft {
 namespace {
 
-constexpr const char* kBytesKey = "weft_tokens_are_bytes";
-constexpr const char* kBytesComment = "# Its weights were trained on bytes.\n";
+constexpr const char* kTokensKey = "weft_tokens";
 constexpr const char* kIndexName = "model.safetensors.index.json";
 
 std::vector<std::vector<NamedShape>> split_into_files(const std::vector<Storage>& tensors, DType dtype,
@@ -90,8 +89,7 @@ FileTexts describing_files(const Checkpoint& checkpoint, const Job& job, DType d
   FileTexts files = record.files;
   const Config given(record.config, checkpoint.path().string());
   if (given.is_layer_file()) {
-    const std::string text = given.words("text");
-    files[kLayerFileName] = (record.tokens_are_bytes && !text.starts_with(kBytesComment) ? kBytesComment : "") + text;
+    files[kLayerFileName] = given.words("text");
     return files;
   }
   files["config.json"] = record.config;
@@ -100,7 +98,6 @@ FileTexts describing_files(const Checkpoint& checkpoint, const Job& job, DType d
         {DType::kF32, "float32"}, {DType::kBF16, "bfloat16"}, {DType::kF16, "float16"}};
     config["dtype"] = names.at(dtype);
     if (config.contains("torch_dtype")) config["torch_dtype"] = names.at(dtype);
-    if (record.tokens_are_bytes) config[kBytesKey] = true;
   });
   const ModelSpec model = describe_model(given);
   if (model.task.kind == TaskKind::kNextToken) state_stop_tokens(record, files);
@@ -116,9 +113,14 @@ void check_fits_fp16(const Checkpoint& checkpoint, const NamedShape& tensor, std
 
 }  // namespace
 
-bool takes_bytes(const Config& config, const ModelSpec& model) {
-  return model.vocabulary == UINT8_MAX + 1 || config.flag(kBytesKey, false) ||
-         (config.is_layer_file() && config.words("text").starts_with(kBytesComment));
+bool takes_bytes(const Path& path, const ModelSpec& model) {
+  const auto says_so = [](const Path& file) {
+    return file.extension() == ".safetensors" && file.filename().string().starts_with("model") &&
+           safetensors_metadata(file, kTokensKey) == "bytes";
+  };
+  return model.vocabulary == UINT8_MAX + 1 ||
+         std::ranges::any_of(std::filesystem::directory_iterator(std::filesystem::absolute(model_folder(path) / ".")),
+                             says_so);
 }
 
 Ids stop_tokens_of(const RunRecord& record) {
@@ -171,7 +173,9 @@ std::vector<std::string> export_model(const Checkpoint& checkpoint, const Path& 
         sink(values);
       });
     };
-    write_safetensors(target.aside() / names[i], shards[i], dtype, produce, {{kExportListKey, export_list(files)}});
+    write_safetensors(
+        target.aside() / names[i], shards[i], dtype, produce,
+        {{kExportListKey, export_list(files)}, {kTokensKey, checkpoint.record().tokens_are_bytes ? "bytes" : "ids"}});
   }
   for (const auto& [name, content] : files) write_atomically(target.aside() / name, content);
   target.put_in_place(files.contains(kLayerFileName) ? kLayerFileName : "config.json");

@@ -10,7 +10,7 @@ namespace weft {
 inline constexpr int64_t kExportShardBytes = 5'000'000'000;
 
 /// Whether a model's trained weights take each byte as a token: its export says so, or it has one for each and no more.
-bool takes_bytes(const Config& config, const ModelSpec& model);
+bool takes_bytes(const Path& path, const ModelSpec& model);
 
 /// Writes config.json, the weights and the tokenizer as Transformers saves them, and returns the files' names. It holds
 /// one piece of one tensor in memory at a time. An earlier export in the folder is replaced whole; anything else only

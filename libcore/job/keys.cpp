@@ -67,7 +67,7 @@ std::vector<Key> keys_of(Job& job) {
       ranged("data.mask_rate", &job.data.mask_rate, 1e-6, 1,
              "For a masked model: the share of tokens that become targets, in rows without labels"),
       ranged("data.mask_token", &job.data.mask_token, 0, kMostRows, "For a masked model: the id that hides them",
-             "[MASK] of the model's tokenizer, or else the last id"),
+             "[MASK] of the model's tokenizer; without one, for random weights, the last id"),
       plain("data.skip_steps", &job.data.skip_steps,
             R"(Steps whose rows are passed over, with no update, such as [120, "130-140"])", "none"),
 

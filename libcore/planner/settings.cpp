@@ -109,7 +109,7 @@ Settings resolve_settings(Job& job, const ModelSpec& model, const Policy& policy
   Settings settings{resolve_mesh(job, policy.further_axes, resources.ranks), {}};
   settings.seq_len = resolve_seq_len(job, model, notices);
   if (job.train.epochs > 0)
-    notices.push_back(fmt::format("planning reads no data, so it takes train.epochs as {}; give --train.steps",
+    notices.push_back(fmt::format("without the data, train.epochs is taken as {}; give --train.steps",
                                   counted(job.train.steps, "step")));
   if (job.train.tokens > 0) job.train.steps = ceil_div(job.train.tokens, job.train.batch * settings.seq_len);
   resolve_schedule(job);

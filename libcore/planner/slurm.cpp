@@ -64,9 +64,12 @@ Request request_for(const PlannedJob& planned, const Forecast& known, const Clus
       planned_bytes + planned_bytes / 10 + neighbours * (int64_t{cluster.has_gpus() ? 8192 : 400} << 20);
 
   const double save = 5 + static_cast<double>(known.checkpoint_bytes) / (kSlowDisk * std::sqrt(ranks));
-  const double saves = 2 + (job.output.checkpoint_every > 0 ? static_cast<double>(job.train.steps) /
-                                                                  static_cast<double>(job.output.checkpoint_every)
-                                                            : 0);
+  const double saves =
+      2 +
+      (job.output.checkpoint_every > 0
+           ? static_cast<double>(job.train.steps) / static_cast<double>(job.output.checkpoint_every)
+           : 0) +
+      (job.output.checkpoint_minutes > 0 ? known.run_seconds / (60 * job.output.checkpoint_minutes) : 0);
   const double needed = (cluster.is_measured ? 1.3 : 1.6) * known.run_seconds + saves * save + 300;
   const double minutes =
       std::min({std::ceil(needed / 60), std::floor(site.most_seconds.value_or(INFINITY) / 60), kLongestMinutes});
@@ -125,7 +128,7 @@ Report slurm_report(const PlannedJob& planned, const Cluster& cluster, const Slu
       site.uses_mpirun
           ? fmt::format("mpirun -np {} --bind-to none", ranks)
           : fmt::format("srun --mpi=\"${{SLURM_MPI_TYPE:-pmix}}\" --kill-on-bad-exit=1 --cpus-per-task={}{}",
-                        asked.cores, cluster.has_gpus() ? " --gpu-bind=none" : "");
+                        asked.cores, cluster.has_gpus() ? " --gpu-bind=none --cpu-bind=none" : "");
   script += fmt::format("\nweft_supervise {} {} \\\n  {} \\\n  {}",
                         for_bash(std::filesystem::absolute(planned.job.output.dir).string()),
                         site.chains ? "chain" : "requeue", launcher, for_bash((programs / "weft-train").string()));

@@ -28,6 +28,27 @@ Path newest_that_opens(const Path& run) {
   return {};
 }
 
+Origin locate_origin(const Job& job) {
+  Origin origin{newest_that_opens(job.output.dir)};
+  origin.is_own = !origin.path.empty();
+  if (origin.is_own || job.train.init_from.empty()) return origin;
+  if (!is_present(job.train.init_from))
+    job.reject("train.init_from", "does not exist; name a checkpoint, or a run's folder");
+  return {checkpoints_at(job.train.init_from).back()};
+}
+
+void read_origin(Origin& origin) {
+  if (origin.path.empty()) return;
+  try {
+    const Checkpoint checkpoint(origin.path);
+    origin.record = checkpoint.record();
+    origin.job = parse_job(origin.record->job, "the checkpoint's job");
+    origin.checksum = checkpoint.weights_checksum();
+  } catch (const DamagedCheckpoint& damage) {
+    damage.refuse_with_remedy();
+  }
+}
+
 const char* remedy_for(const Origin& origin) {
   return origin.is_own ? "or use another output.dir" : "or name another checkpoint in train.init_from";
 }
@@ -125,27 +146,16 @@ void check_same_branch(const Origin& origin, const Job& job) {
 
 Origin find_origin(const World& world, const Job& job) {
   Origin origin;
-  world.on_root([&] {
-    origin.path = newest_that_opens(job.output.dir);
-    origin.is_own = !origin.path.empty();
-    if (origin.is_own || job.train.init_from.empty()) return;
-    if (!is_present(job.train.init_from))
-      job.reject("train.init_from", "does not exist; name a checkpoint, or a run's folder");
-    origin.path = checkpoints_at(job.train.init_from).back();
-  });
+  world.on_root([&] { origin = locate_origin(job); });
   origin.is_own = world.sum(origin.is_own ? 1 : 0) > 0;
   origin.path = world.broadcast(origin.path.string());
-  if (origin.path.empty()) return origin;
-  world.together([&] {
-    try {
-      const Checkpoint checkpoint(origin.path);
-      origin.record = checkpoint.record();
-      origin.job = parse_job(origin.record->job, "the checkpoint's job");
-      origin.checksum = checkpoint.weights_checksum();
-    } catch (const DamagedCheckpoint& damage) {
-      damage.refuse_with_remedy();
-    }
-  });
+  world.together([&] { read_origin(origin); });
+  return origin;
+}
+
+Origin find_origin(const Job& job) {
+  Origin origin = locate_origin(job);
+  read_origin(origin);
   return origin;
 }
 

@@ -23,6 +23,8 @@ struct Origin {
 
 /// All ranks call it together.
 Origin find_origin(const World& world, const Job& job);
+/// For a process without MPI.
+Origin find_origin(const Job& job);
 
 /// A checksum of the tokens of some of the training rows.
 uint64_t rows_checksum(const Setup& setup);

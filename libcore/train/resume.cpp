@@ -18,15 +18,16 @@ void report_changes(const RunRecord& saved, const RunRecord& now, Console& conso
   Job job = parse_job(now.job, "this job");
   const Job saved_job = parse_job(saved.job, "the checkpoint's job");
   const auto before = settings_of(saved_job);
+  const bool decay_goes_on = job.optimizer.schedule != "constant" && saved.first_step == now.first_step;
   for (const Key& key : keys_of(job)) {
-    const bool is_unused = key.name == "optimizer.decay_steps" && job.optimizer.schedule == "constant";
+    const bool is_unused = key.name == "optimizer.decay_steps" && !decay_goes_on;
     if (!key.changes_result || is_unused || key.text() == before.at(key.name)) continue;
     console.notice(fmt::format("{} was {}, and is now {}", key.name, before.at(key.name).value_or("unset"),
                                key.text().value_or("unset")));
   }
   const bool decay_follows_steps =
       job.optimizer.schedule == "wsd" || job.optimizer.decay_steps != saved_job.optimizer.decay_steps;
-  if (job.optimizer.schedule != "constant" && job.train.steps != saved_job.train.steps && decay_follows_steps) {
+  if (decay_goes_on && job.train.steps != saved_job.train.steps && decay_follows_steps) {
     console.notice(fmt::format("train.steps was {} and is now {}, which moves the learning rate's decay",
                                saved_job.train.steps, job.train.steps));
   }

@@ -1,5 +1,7 @@
 #include "train/setup.hpp"
 
+#include <omp.h>
+
 #include <cmath>
 
 #include "base/atomic_file.hpp"
@@ -86,7 +88,7 @@ class RowReader {
   void check_bytes_suit_weights() const {
     const auto has_bytes = [](const std::optional<Dataset>& rows) { return rows && rows->has_bytes(); };
     if (!has_bytes(setup_.train_rows) && !has_bytes(setup_.eval_rows)) return;
-    const bool is_of_bytes = takes_bytes(Config(setup_.config, ""), model_);
+    const bool is_of_bytes = takes_bytes(job_.model.path, model_);
     if (origin_.record ? origin_.record->tokens_are_bytes || is_of_bytes ||
                              (origin_.is_own && !origin_.record->is_pretrained && !has_bytes(setup_.train_rows))
                        : is_of_bytes || !open_model_weights(job_.model.path))
@@ -105,12 +107,24 @@ class RowReader {
   std::vector<std::string> notices_;
 };
 
-void set_up_masking(Setup& setup, std::vector<std::string>& notices) {
+void set_up_masking(Setup& setup, const Origin& origin, std::vector<std::string>& notices) {
   const auto awaits = [](const std::optional<Dataset>& rows) { return rows && rows->awaits_masking(); };
   if (!awaits(setup.train_rows) && !awaits(setup.eval_rows)) return;
   const Job& job = setup.planned.job;
-  setup.masking = read_masking(setup.coding->files(), setup.coding->place(), setup.planned.model.vocabulary,
-                               job.data.mask_token, job.data.mask_rate, notices);
+  std::vector<std::string> guesses;
+  const std::optional<int64_t> named =
+      job.data.mask_token || !origin.job ? job.data.mask_token : origin.job->data.mask_token;
+  setup.masking = read_masking(setup.coding->files(), setup.coding->place(), setup.planned.model.vocabulary, named,
+                               job.data.mask_rate, guesses);
+  // Random weights learn whichever id they are given, and trained ones know only their own.
+  if (!guesses.empty() && !origin.record && open_model_weights(job.model.path)) {
+    refuse(
+        "{}: has trained weights but no tokenizer with a [MASK]; give the id that they were trained with in "
+        "data.mask_token",
+        model_folder(job.model.path).string());
+  }
+  if (!job.data.mask_token) setup.planned.job.data.mask_token = named;
+  std::ranges::copy(guesses, std::back_inserter(notices));
 }
 
 constexpr std::array kDumps{"1-build", "2-plan",   "3-differentiate", "4-reshard", "5-fuse",
@@ -153,7 +167,7 @@ Setup set_up(const World& world, const Hardware& hardware, Job job, const LayerT
     const DumpSink dump = !dump_folder.empty() && world.is_root() ? dump_to(dump_folder) : DumpSink();
     setup.planned = plan_job(decided.job, model, hardware.resources(), dump);
     check_fits(decided.job, setup.planned, hardware.resources());
-    set_up_masking(setup, notices);
+    set_up_masking(setup, origin, notices);
     notices.insert(notices.end(), decided.notices.begin(), decided.notices.end());
     for (const std::string& notice : notices) {
       if (std::ranges::count(setup.planned.notices, notice) == 0) setup.planned.notices.push_back(notice);
@@ -162,6 +176,17 @@ Setup set_up(const World& world, const Hardware& hardware, Job job, const LayerT
   world.on_root([&] { check_made_alike(origin, setup, types); });
   hardware.check_memory(setup.planned);
   return setup;
+}
+
+Job resolve_by_data(Job job, const LayerTypes& types) {
+  const Origin origin = find_origin(job);
+  resolve_objective(job);
+  const Config config = read_model_config(job);
+  Setup setup;
+  setup.config = config.text();
+  RowReader(job, describe_model(config, types), origin, {1, omp_get_max_threads()}, setup).run(true);
+  settle_schedule(job, setup.train_rows.value(), origin, !origin.record && open_model_weights(job.model.path));
+  return job;
 }
 
 Setup set_up_evaluation(const World& world, const Hardware& hardware, Job job, const LayerTypes& types,
@@ -174,7 +199,7 @@ Setup set_up_evaluation(const World& world, const Hardware& hardware, Job job, c
     job.data.pack = false;
     std::vector<std::string> notices = RowReader(job, model, origin, hardware.resources(), setup).run(false);
     setup.planned = plan_evaluation(job, model, hardware.resources());
-    set_up_masking(setup, notices);
+    set_up_masking(setup, origin, notices);
     setup.planned.notices.insert(setup.planned.notices.end(), notices.begin(), notices.end());
   });
   world.on_root([&] { check_made_alike(origin, setup, types); });

@@ -37,6 +37,9 @@ Setup set_up_evaluation(const World& world, const Hardware& hardware, Job job, c
 /// Asks the guard about the files that --dump writes.
 void check_dump_files(const Path& folder, OutputGuard& guard);
 
+/// The job with the length, the data.seq_len and the labels that set_up would give it. It needs no MPI.
+Job resolve_by_data(Job job, const LayerTypes& types);
+
 /// Those of model.path; nothing if it has none.
 std::optional<PieceReader> published_weights(const Setup& setup, std::vector<std::string>& notices);
 

@@ -16,22 +16,24 @@ namespace weft {
 namespace {
 
 Usage train_usage() {
-  return {"weft-train",
-          "Usage: [mpirun -np N] weft-train JOB.toml [--section.key VALUE]...\n\n"
-          "Trains a transformer over the launched ranks. If output.dir holds a checkpoint, the same command resumes.",
-          "  weft-train job.toml --train.steps 200\n"
-          "  mpirun -np 8 --bind-to none weft-train job.toml --parallel.tp 2 --parallel.pp 2\n"
-          "  mpirun -np 8 --bind-to none weft-train job.toml --auto\n"
-          "  weft-train --model.path jobs/models/byte-llama --data.train book.txt --output.dir runs/book\n",
-          {{"auto", "", "Search for the fastest layout that fits, keeping the keys that the job sets"},
-           {"cluster", "FILE", "For --auto and parallel.policy = auto: a profile [a quick measurement]"},
-           {"eval-only", "", "Train nothing: evaluate the run's newest checkpoint, or else the model, on data.eval"},
-           {"predictions", "FILE", "For --eval-only with a classifier [predictions.jsonl in output.dir]"},
-           {"dump", "DIR", "Write each compiler pass's output there, as text"},
-           {"profile", "", "End with the first rank's time by op, and each op's FLOP/s or bytes/s"},
-           {"trace", "FILE", "Write three steps of all ranks there, for ui.perfetto.dev"},
-           {"reference", "", "Print the reference of job keys, as Markdown"}},
-          true};
+  return {
+      "weft-train",
+      "Usage: [mpirun -np N] weft-train JOB.toml [--section.key VALUE]...\n\n"
+      "Trains a transformer over the launched ranks. If output.dir holds a checkpoint, the same command resumes.",
+      "  weft-train job.toml --train.steps 200\n"
+      "  mpirun -np 8 --bind-to none weft-train job.toml --parallel.tp 2 --parallel.pp 2\n"
+      "  mpirun -np 8 --bind-to none weft-train job.toml --auto\n"
+      "  weft-train --model.path jobs/models/byte-llama --data.train book.txt --output.dir runs/book\n",
+      {{"auto", "", "Search for the fastest layout that fits, keeping the keys that the job sets"},
+       {"cluster", "FILE", "For --auto and parallel.policy = auto: a profile [a quick measurement]"},
+       {"eval-only", "", "Train nothing: evaluate the run's newest checkpoint, or else the model, on data.eval"},
+       {"predictions", "FILE", "For --eval-only with a classifier [predictions.jsonl in output.dir]"},
+       {"dump", "DIR", "Write each compiler pass's output there, as text"},
+       {"profile", "", "End with the first rank's time by op, and each op's FLOP/s or bytes/s"},
+       {"trace", "FILE", "Write three steps of all ranks there, for ui.perfetto.dev"},
+       {"resolve", "", "Train nothing: read the data, and print the steps, seq_len and labels that it gives, as JSON"},
+       {"reference", "", "Print the reference of job keys, as Markdown"}},
+      true};
 }
 
 Json to_json(const Job& job, const TrainingResult& result) {
@@ -93,6 +95,24 @@ std::string report(const EvaluationResult& result, bool as_json) {
   return as_json ? dump_json(json) : text;
 }
 
+Job job_in(const Arguments& arguments, JobUse use) {
+  const std::vector<std::string>& files = arguments.positional();
+  if (files.size() > 1)
+    refuse("command line: {} follows the job file; give one job, and flags as --section.key VALUE", excerpt(files[1]));
+  if (files.empty() && arguments.job_flags().empty())
+    refuse("command line: no job file is given; see weft-train --help");
+  return read_job(files.empty() ? "" : files.front(), arguments.job_flags(), use);
+}
+
+void print_resolved(const Arguments& arguments, const LayerTypes& types) {
+  const Job given = job_in(arguments, JobUse::kPlanning);
+  if (given.data.train.empty()) given.reject("data.train", "is not set; name the rows to train on");
+  const Job job = resolve_by_data(given, types);
+  fmt::print("{}\n", dump_json({{"steps", job.train.steps - job.train.first_step},
+                                {"seq_len", job.data.seq_len.value()},
+                                {"labels", job.model.label_names}}));
+}
+
 /// Returns whether it stopped early.
 bool run(const World& world, const LayerTypes& types, std::span<const std::string> words, Clock::time_point launched) {
   Job job;
@@ -103,20 +123,13 @@ bool run(const World& world, const LayerTypes& types, std::span<const std::strin
   std::optional<Path> predictions;  // present for --eval-only
   world.together([&] {
     const Arguments arguments(train_usage(), words);
-    const std::vector<std::string>& files = arguments.positional();
-    if (files.size() > 1)
-      refuse("command line: {} follows the job file; give one job, and flags as --section.key VALUE",
-             excerpt(files[1]));
-    if (files.empty() && arguments.job_flags().empty())
-      refuse("command line: no job file is given; see weft-train --help");
     if (arguments.has("eval-only")) predictions = arguments.text("predictions");
     if (!predictions && arguments.has("predictions"))
       refuse("command line: --predictions is for --eval-only; add that");
     for (const char* flag : {"auto", "cluster", "dump", "profile", "trace"}) {
       if (predictions && arguments.has(flag)) refuse("command line: --{} is not for --eval-only; remove it", flag);
     }
-    job = read_job(files.empty() ? "" : files.front(), arguments.job_flags(),
-                   predictions ? JobUse::kPlanning : JobUse::kTraining);
+    job = job_in(arguments, predictions ? JobUse::kPlanning : JobUse::kTraining);
     inspection = {arguments.text("dump"), arguments.has("profile"), arguments.text("trace")};
     layout = {arguments.has("auto"), arguments.text("cluster")};
     as_json = arguments.has("json");
@@ -151,6 +164,10 @@ bool run(const World& world, const LayerTypes& types, std::span<const std::strin
 int start(const LayerTypes& types, std::span<const std::string> words) {
   if (std::ranges::count(words, "--reference") > 0) {
     fmt::print("{}", key_reference());
+    return 0;
+  }
+  if (std::ranges::count(words, "--resolve") > 0) {
+    print_resolved(Arguments(train_usage(), words), types);
     return 0;
   }
   const auto launched = Clock::now();

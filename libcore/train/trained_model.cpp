@@ -35,7 +35,7 @@ TrainedModel open_model(const Path& path, const LayerTypes& types) {
   std::vector<std::string> notices;
   return {spec,
           spec.context,
-          takes_bytes(config, spec),
+          takes_bytes(path, spec),
           pretrained_weights(std::move(*stored), folder, spec, stored_tensors(build_graph(spec, {})), 0, notices),
           {read_companion_files(folder), folder.string(), "auto"},
           stop_tokens_in(config.text())};

@@ -78,7 +78,7 @@ def time_weft(work: Workload, more_flags: list[str]) -> dict:
     timed = steps[WARM_UP_STEPS:]
     return {"tokens_per_second": round(statistics.median(step["tokens_per_second"] for step in timed)),
             "step_ms": round(1e3 * statistics.median(step["step_seconds"] for step in timed), 2),
-            "filled": round(statistics.mean(step["tokens"] for step in timed) / (work.batch * work.seq_len), 3),
+            "filled": round(statistics.mean(step["step_tokens"] for step in timed) / (work.batch * work.seq_len), 3),
             "launch_seconds": round(launch_seconds, 2), "mib": steps[-1]["allocated_bytes"] >> 20,
             "losses": [round(step["loss"], 4) for step in (steps[0], steps[-1])],
             "said": [line for line in said.splitlines() if line.startswith(("device", "note"))]}

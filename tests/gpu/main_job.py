@@ -136,8 +136,8 @@ class MainJob:
     def check_packing(self) -> str:
         steps = steps_of(self.folder)
         # A document's first token is no target, so the difference counts documents.
-        documents = statistics.fmean(step["tokens"] - step["targets"] for step in steps) / self.size.batch
-        filled = statistics.fmean(step["tokens"] for step in steps) / self.size.batch / self.size.seq_len
+        documents = statistics.fmean(step["step_tokens"] - step["targets"] for step in steps) / self.size.batch
+        filled = statistics.fmean(step["step_tokens"] for step in steps) / self.size.batch / self.size.seq_len
         require(documents > 1, "no row held more than one document")
         return f"{documents:.1f} documents into a row, which filled {filled:.0%} of it"
 

@@ -1,4 +1,4 @@
-"""The bundle's checks of NCCL, on the emulation's."""
+"""The bundle's checks of NCCL, on the emulation's, with one card for all ranks."""
 import os
 import sys
 import tempfile
@@ -10,6 +10,7 @@ import over_nccl
 from running import Failure, run
 
 
+@mock.patch.dict(os.environ, WEFT_EMULATION="one-gpu")
 class OverNccl(unittest.TestCase):
     def test_a_layout_and_both_kills_pass(self) -> None:
         names = ["zero3", *over_nccl.KILLS]
@@ -17,7 +18,6 @@ class OverNccl(unittest.TestCase):
         print(said)
         self.assertEqual([line.split(":")[0] for line in said.splitlines()], names)
 
-    @mock.patch.dict(os.environ, WEFT_EMULATION="one-gpu")
     @mock.patch("over_nccl.AS_ITS_OWN_HOST", 'exec "$0" "$@"')
     def test_a_run_through_the_host_fails(self) -> None:
         with tempfile.TemporaryDirectory() as scratch, self.assertRaisesRegex(Failure, "did not say that it is over"):

@@ -44,6 +44,7 @@ class Encoders(ProgramTest):
     def test_masking_on_the_fly_depends_on_no_layout_and_survives_a_resume(self):
         rows = self.write_rows("rows.jsonl", [{"input_ids": list(range(1 + i, 25 + i))} for i in range(7)])
         job = {"case": "bert-mlm", "data_train": rows, "data_eval": rows, "optimizer_lr": 0, "eval_every": 1}
+        job["model_path"] = self.random_model("bert-mlm")
         self.assertIn("hidden tokens become the last id, 98", self.train("alone", **job).stdout)
         self.train("spread", train_steps=3, dp=2, **job)
         self.train("spread", tp=2, pp=2, **job)

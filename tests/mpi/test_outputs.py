@@ -35,8 +35,9 @@ class Outputs(ProgramTest):
         self.assertTrue(all(0 <= int(token) < 101 for token in ids))
 
     def test_evaluation_gives_the_loss_that_training_would(self):
-        rows = CASES / "gpt2" / "train.jsonl"
-        self.train("run", data_eval=rows, eval_every=4, eval_rows=7, train_batch=3, optimizer_lr=0, pp=2)
+        rows = self.dir / "first.jsonl"
+        rows.write_text("".join((CASES / "gpt2" / "train.jsonl").read_text().splitlines(True)[:7]))
+        self.train("run", data_eval=rows, eval_every=4, train_batch=3, optimizer_lr=0, pp=2)
         expected = json.loads((CASES / "gpt2" / "expected.json").read_text())["steps"][0]["loss"]
         found = {row["step"]: row["eval_loss"] for row in self.metrics("run") if "eval_loss" in row}
         self.assertEqual(list(found), [4, 6])

@@ -18,8 +18,11 @@ void write_report(const Arguments& arguments, const std::vector<FoundPlan>& plan
   report.text += fmt::format("The report is in {}.\n", arguments.text("report"));
 }
 
-void write_job(const Path& file, const FoundPlan& best, const Cluster& cluster, Report& report) {
+void write_job(const Path& file, const Job& asked, const FoundPlan& best, const Cluster& cluster, Report& report) {
   Job job = best.job;
+  job.train.steps = asked.train.steps;
+  job.train.epochs = asked.train.epochs;
+  job.train.tokens = asked.train.tokens;
   if (!job.parallel.solved_policy.empty()) {
     job.parallel.policy = {"", policy_beside(file)};
     write_atomically(job.parallel.policy.file, job.parallel.solved_policy);
@@ -80,7 +83,8 @@ Report search_command(const Arguments& arguments) {
     if (arguments.has("json")) fmt::print("{}\n", dump_json(report.json));
     refuse("{}", nothing_fits(result, given.job, given.resources));
   }
-  if (arguments.has("output")) write_job(arguments.text("output"), result.plans.front(), given.cluster, report);
+  if (arguments.has("output"))
+    write_job(arguments.text("output"), read_given_job(arguments), result.plans.front(), given.cluster, report);
   write_report(arguments, result.plans, given.cluster, report);
   return report;
 }

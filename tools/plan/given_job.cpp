@@ -2,12 +2,19 @@
 
 #include "planner/solver.hpp"
 #include "probe/machine.hpp"
+#include "tools/plan/by_data.hpp"
 
 namespace weft {
 namespace {
 
 int ranks_given(const Arguments& arguments) {
   return arguments.has("ranks") ? static_cast<int>(arguments.count("ranks", 1, 1, kMostRanks)) : kAsFewAsNeeded;
+}
+
+Job resolved_job(const Arguments& arguments) {
+  Job job = read_given_job(arguments);
+  resolve_by_data(job, arguments.job_flags());
+  return job;
 }
 
 }  // namespace
@@ -28,7 +35,7 @@ Job read_given_job(const Arguments& arguments) {
 }
 
 GivenJob::GivenJob(const Arguments& arguments)
-    : job(read_given_job(arguments)), model(describe_model(read_model_config(job))) {
+    : job(resolved_job(arguments)), model(describe_model(read_model_config(job))) {
   int ranks = ranks_given(arguments);
   if (ranks == kAsFewAsNeeded) ranks = outline_job(job, model, {kAsFewAsNeeded}).plan.mesh.ranks();
   cluster = arguments.has("cluster") ? read_cluster(arguments.text("cluster")) : this_machine(job, read_node_limits());
@@ -40,8 +47,9 @@ GivenJob::GivenJob(const Arguments& arguments)
 PlannedJob GivenJob::plan() const { return plan_with_solver(job, model, resources, cluster); }
 
 PlannedJob plan_given_job(const Arguments& arguments) {
-  const Job job = read_given_job(arguments);
-  if (arguments.has("cluster") || job.parallel.policy.word == "auto") return GivenJob(arguments).plan();
+  if (arguments.has("cluster") || read_given_job(arguments).parallel.policy.word == "auto")
+    return GivenJob(arguments).plan();
+  const Job job = resolved_job(arguments);
   return plan_job(job, describe_model(read_model_config(job)),
                   {ranks_given(arguments), 1, job.train.device == "cuda" ? DeviceKind::kCuda : DeviceKind::kCpu});
 }

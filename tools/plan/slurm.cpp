@@ -1,6 +1,7 @@
 #include "planner/slurm.hpp"
 
 #include "planner/memory_reports.hpp"
+#include "tools/plan/by_data.hpp"
 #include "tools/plan/commands.hpp"
 
 namespace weft {
@@ -39,13 +40,7 @@ Report slurm_command(const Arguments& arguments) {
   GivenJob given(arguments);
   Job& job = given.job;
   const SlurmSite site = read_site(arguments, job);
-  std::vector<std::string> words;
-  if (!job.file.empty()) words.push_back(std::filesystem::absolute(job.file).string());
-  for (const auto& [key, values] : arguments.job_flags()) {
-    words.push_back(fmt::format("--{}={}", key, values.front()));
-    if (values.front().empty()) words.insert(words.erase(words.end() - 1), {"--" + key, ""});
-    words.insert(words.end(), values.begin() + 1, values.end());
-  }
+  std::vector<std::string> words = words_of(job, arguments.job_flags());
   if (job.parallel.policy.word == "auto" && arguments.has("cluster"))
     words.push_back("--cluster=" + arguments.text("cluster"));
   if (job.output.dir.empty()) {
@@ -56,8 +51,7 @@ Report slurm_command(const Arguments& arguments) {
     fmt::print(stderr, "note: the job has no data.train; add it before you submit the script\n");
   const PlannedJob planned = given.plan();
   check_fits(job, planned, given.resources);
-  return slurm_report(planned, given.cluster, site, std::filesystem::read_symlink("/proc/self/exe").parent_path(),
-                      std::filesystem::current_path(), words);
+  return slurm_report(planned, given.cluster, site, programs_folder(), std::filesystem::current_path(), words);
 }
 
 }  // namespace weft
