@@ -42,6 +42,8 @@ def profile_of(run: dict, efficiencies: Efficiencies) -> str:
     if not files:
         sys.exit(f"{run['id']}: jobs/clusters has no profile of the {run['gpu']}; add one")
     text = re.sub(r"(?m)^ranks = 8$", f"ranks = {run.get('gpus_per_node', 8)}", files[0].read_text())
+    # Those trainers use tensor cores for heads of any width, where weft on an A100 would take its own, slow kernel.
+    text = text.replace("capability = 8.0", "capability = 9.0")
     return text + "\n[efficiency]\n" + "".join(f"{key} = {value}\n" for key, value in efficiencies.items())
 
 

@@ -3,8 +3,8 @@
 import json
 import math
 import os
-import tomllib
 
+import tomllib
 from harness import CASES, ROOT, flags
 from test_data import LINES, DataTest, json_lines
 
@@ -31,7 +31,9 @@ class Defaults(DataTest):
             self.assertAlmostEqual(rates[-1], 2e-6)
 
     def test_examples_get_three_epochs_and_a_length_that_fits_them(self):
-        self.model = self.random_model("llama", "long", vocab_size=256, max_position_embeddings=4096, num_hidden_layers=1)
+        self.model = self.random_model(
+            "llama", "long", vocab_size=256, max_position_embeddings=4096, num_hidden_layers=1
+        )
         for longest, seq_len in [(40, 48), (1500, 1504)]:
             self.write("rows.jsonl", json_lines({"input_ids": [7] * length} for length in (3, longest, 9, 5)))
             saved = self.bare(f"run{longest}", data_train="rows.jsonl", train_batch=2)
@@ -44,12 +46,27 @@ class Defaults(DataTest):
         self.write("it's here.jsonl", json_lines({"input_ids": [7] * length} for length in (3, 20, 9, 5)))
         job = flags(model_path=self.model, data_train="it's here.jsonl", train_batch=2, train_threads=1)
         planned, explicit = (
-            json.loads(self.program("weft-plan", "fit", *job, "--cluster", ROOT / "jobs/clusters/h100.toml", "--json", *words).stdout)
+            json.loads(
+                self.program(
+                    "weft-plan", "fit", *job, "--cluster", ROOT / "jobs/clusters/h100.toml", "--json", *words
+                ).stdout
+            )
             for words in ([], flags(train_steps=6, data_seq_len=32))
         )
         self.assertEqual(planned, explicit)
-        self.program("weft-plan", "search", *job, "--ranks", 1, "--train.epochs", 2, "--output", "found.toml",
-                     "--cluster", ROOT / "jobs/clusters/h100.toml")
+        self.program(
+            "weft-plan",
+            "search",
+            *job,
+            "--ranks",
+            1,
+            "--train.epochs",
+            2,
+            "--output",
+            "found.toml",
+            "--cluster",
+            ROOT / "jobs/clusters/h100.toml",
+        )
         self.assertEqual(tomllib.loads((self.dir / "found.toml").read_text())["train"]["epochs"], 2)
         (self.dir / "it's here.jsonl").unlink()
         self.assertIn("cannot be read here", self.program("weft-plan", "chunks", *job).stderr)
@@ -91,7 +108,11 @@ class Defaults(DataTest):
     def test_a_path_that_is_not_utf8_stays_in_the_saved_job(self):
         name = os.fsdecode(b"caf\xe9.txt")
         self.write(name, "\n".join(LINES))
-        self.program("weft-train", *flags(model_path=self.model, data_train=name, output_dir="run", train_steps=1), errors="replace")
+        self.program(
+            "weft-train",
+            *flags(model_path=self.model, data_train=name, output_dir="run", train_steps=1),
+            errors="replace",
+        )
         self.program("weft-train", "run/job.toml", "--train.steps", 2, errors="replace")
         self.assertEqual(len(self.metrics("run")), 2)
 

@@ -157,7 +157,9 @@ class Exports(DataTest):
         after = contents(self.dir / "fresh")
         first = self.dir / "out" / min(name for name in before if name.startswith("model-"))
         inode = first.stat().st_ino
-        with subprocess.Popen([BIN / "weft-ckpt", "export", "run", "out", "--shard-bytes", "1"], cwd=self.dir) as export:
+        with subprocess.Popen(
+            [BIN / "weft-ckpt", "export", "run", "out", "--shard-bytes", "1"], cwd=self.dir
+        ) as export:
             while export.poll() is None and first.stat().st_ino == inode and not any(self.dir.glob(".out*/model-*")):
                 pass
             export.send_signal(signal.SIGKILL)
@@ -169,7 +171,8 @@ class Exports(DataTest):
     def test_an_export_states_its_end_token_and_its_context(self):
         self.export("run", "out")
         config, generation, tokenizer = (
-            json.loads((self.dir / "out" / f"{name}config.json").read_text()) for name in ("", "generation_", "tokenizer_")
+            json.loads((self.dir / "out" / f"{name}config.json").read_text())
+            for name in ("", "generation_", "tokenizer_")
         )
         (end,) = self.encode("<|endoftext|>")
         self.assertEqual((config["eos_token_id"], generation["eos_token_id"]), (end, end))
