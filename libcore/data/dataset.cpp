@@ -8,7 +8,9 @@
 #include "data/documents.hpp"
 #include "data/examples.hpp"
 #include "data/inputs.hpp"
+#include "data/selection.hpp"
 #include "data/token_file.hpp"
+#include "io/text_stream.hpp"
 
 namespace weft {
 namespace {
@@ -27,8 +29,9 @@ uint64_t sampled_checksum(std::string_view text) {
 /// Reads the files of one path. Documents that follow one another make one stream, as weft-data would make of them.
 class Dataset::Reader {
  public:
-  Reader(Dataset& dataset, const std::string& key, const RowLimits& limits, std::vector<std::string>& notices)
-      : dataset_(dataset), key_(key), limits_(limits), notices_(notices) {}
+  Reader(Dataset& dataset, const std::string& key, const RowLimits& limits, std::vector<std::string>& notices,
+         RowPacking packing)
+      : dataset_(dataset), key_(key), limits_(limits), notices_(notices), packing_(packing) {}
 
   void read(const Path& path) {
     ++dataset_.files_;
@@ -39,39 +42,76 @@ class Dataset::Reader {
       return add_array(own->layout, own->checksum);
     }
     if (const std::optional<TokenLayout> layout = foreign_layout(path)) return add_array(*layout, 0);
-    MappedText file(path, key_);
-    add_checksum(sampled_checksum(file.text()));
-    const bool is_json = holds_json_lines(path, file.text(), limits_.columns.text);
-    bool has_documents = !is_json && !is_csv(path);
-    bool has_ids = false;
-    if (is_json) {
-      for_each_json_record(file.text(), file.name(), 1, [&](const Record& first) {
-        has_documents = is_document(first, limits_);
-        has_ids = first.has("input_ids");
-        return false;
-      });
-    }
-    const bool is_bytes = !has_ids && !file.text().empty() && limits_.coding->tokenizer() == nullptr;
-    dataset_.has_bytes_ = dataset_.has_bytes_ || is_bytes;
-    if (has_documents && limits_.coding->tokenizer() != nullptr) return add_documents(path, std::ssize(file.text()));
-    end_documents();
-    sources_.push_back(has_documents && !is_json ? read_text_rows(std::move(file), limits_)
-                                                 : read_example_rows(std::move(file), is_csv(path), limits_, notices_));
+    read_text(path);
   }
 
   /// The path's sources.
-  std::vector<std::unique_ptr<RowSource>> take(RowPacking packing) {
+  std::vector<std::unique_ptr<RowSource>> take() {
     end_documents();
     std::vector<std::unique_ptr<RowSource>> whole;
     std::vector<std::unique_ptr<RowSource>> short_rows;
     for (auto& source : std::exchange(sources_, {}))
-      (packing == RowPacking::kNone || source->is_stream() ? whole : short_rows).push_back(std::move(source));
+      (!packs() || source->is_stream() || source->is_packed() ? whole : short_rows).push_back(std::move(source));
     if (!short_rows.empty())
-      whole.push_back(packed(std::move(short_rows), limits_.seq_len, packing == RowPacking::kTight));
+      whole.push_back(packed(std::move(short_rows), limits_.seq_len, packing_ == RowPacking::kTight));
     return whole;
   }
 
  private:
+  [[nodiscard]] bool packs() const { return packing_ != RowPacking::kNone; }
+
+  void read_text(const Path& path) {
+    const FileStart start = start_of_rows(path, key_, limits_.columns.text);
+    bool has_documents = start.format == RowFormat::kText;
+    bool has_ids = false;
+    start.visit_first([&](const Record& first) {
+      has_documents = is_document(first, limits_);
+      has_ids = first.has("input_ids");
+      note_fields(first);
+    });
+    const bool is_tokenized = has_documents && limits_.coding->tokenizer() != nullptr;
+    if (TextStream stream(path, key_); is_tokenized && stream.unpacks())
+      check_room_for(path, stream.skip(kMostRawTextBytes));
+    MappedText file(path, key_);
+    add_checksum(sampled_checksum(file.text()));
+    const bool is_bytes = !has_ids && !file.text().empty() && limits_.coding->tokenizer() == nullptr;
+    dataset_.has_bytes_ = dataset_.has_bytes_ || is_bytes;
+    if (is_tokenized) {
+      check_room_for(path, std::ssize(file.text()));
+      documents_.push_back(path);
+      raw_bytes_ += std::ssize(file.text());
+      return;
+    }
+    end_documents();
+    if (start.format == RowFormat::kText) return sources_.push_back(read_text_rows(std::move(file), limits_));
+    add_examples(std::move(file), start.format == RowFormat::kCsv);
+  }
+
+  void add_examples(MappedText file, bool is_table) {
+    if (is_table) {
+      for_each_csv_record(file.text(), file.name(), [&](const Record& first) {
+        note_fields(first);
+        return false;
+      });
+    }
+    const RowSource& source =
+        *sources_.emplace_back(read_example_rows(std::move(file), {is_table, packs()}, limits_, notices_));
+    if (limits_.task.kind != TaskKind::kClassification) return;
+    std::vector<int64_t>& all = dataset_.class_counts_;
+    all.resize(limits_.task.labels + 1);
+    all.back() += source.rows();
+    for (size_t label = 0; const int64_t rows : source.class_counts()) {
+      all[label++] += rows;
+      all.back() -= rows;
+    }
+  }
+
+  void note_fields(const Record& first) {
+    if (first.has("input_ids") || is_dialogue(first, limits_.columns)) return;
+    RowFields& fields = dataset_.first_fields_.emplace_back(RowFields{first.place(), {}});
+    for (const auto& item : first.object.items()) fields.keys.push_back(item.key());
+  }
+
   void add_checksum(uint64_t of_file) {
     dataset_.checksum_ = fold(dataset_.checksum_, of_file);
     dataset_.paths_.back().checksum = fold(dataset_.paths_.back().checksum, of_file);
@@ -82,6 +122,9 @@ class Dataset::Reader {
       limits_.coding->adopt(file.tokenizer(), file.layout.file.string());
     if (!fingerprint_) fingerprint_ = limits_.coding->tokenizer()->fingerprint();
     if (file.fingerprint == fingerprint_) return;
+    // An earlier release took it of tokenizer.json alone.
+    fingerprint_ = Tokenizer(limits_.coding->files().at(kTokenizerName), limits_.coding->place()).fingerprint();
+    if (file.fingerprint == fingerprint_ || file.fingerprint == limits_.coding->tokenizer()->fingerprint()) return;
     refuse(
         "{}: was written with the tokenizer of {}, which is not that of {}; tokenize it again, or set model.tokenizer",
         file.layout.file.string(), file.tokenizer_name, limits_.coding->tokenizer()->place());
@@ -89,17 +132,17 @@ class Dataset::Reader {
 
   void add_array(const TokenLayout& layout, uint64_t checksum) {
     end_documents();
-    const RowSource& source = *sources_.emplace_back(rows_of_stream(TokenArray(layout), limits_));
+    const TokenArray array(layout);
+    const RowSource& source = *sources_.emplace_back(rows_of_stream(array, packs(), limits_));
+    if (layout.ends_offset == 0 && layout.count > 0) dataset_.undivided_file_ = layout.file.string();
     checksum = fold(checksum, layout.count);
-    for (const int32_t id : TokenArray(layout).read(0, source.rows() > 0 ? 4096 : 0, limits_.vocabulary))
+    for (const int32_t id : array.read(0, source.rows() > 0 ? 4096 : 0, limits_.vocabulary))
       checksum = fold(checksum, id);
     add_checksum(checksum);
   }
 
-  void add_documents(const Path& path, int64_t bytes) {
-    documents_.push_back(path);
-    raw_bytes_ += bytes;
-    if (raw_bytes_ <= kMostRawTextBytes) return;
+  void check_room_for(const Path& path, int64_t bytes) const {
+    if (raw_bytes_ + bytes <= kMostRawTextBytes) return;
     refuse(
         "{}: with it, {} has over {} of text, which every rank would tokenize at every start; run weft-data tokenize "
         "on it once",
@@ -109,9 +152,18 @@ class Dataset::Reader {
   void end_documents() {
     if (documents_.empty()) return;
     Ids ids;
-    tokenize_documents(documents_, *limits_.coding->tokenizer(), {limits_.threads, limits_.columns.text},
-                       [&](const Passage& passage) { ids.insert(ids.end(), passage.ids.begin(), passage.ids.end()); });
-    sources_.push_back(rows_of_stream(std::move(ids), documents_.front().string(), limits_));
+    std::vector<int64_t> ends;
+    DocumentOptions options{limits_.threads, limits_.columns.text};
+    options.check = [&](const Record& record) {
+      if (record.has(limits_.columns.text) && !is_document(record, limits_))
+        refuse("{}: is a row of its own, but the file starts with a document; put each kind in its own file",
+               record.place());
+    };
+    tokenize_documents(documents_, *limits_.coding->tokenizer(), options, [&](const Passage& passage) {
+      ids.insert(ids.end(), passage.ids.begin(), passage.ids.end());
+      if (passage.ends_document && packs()) ends.push_back(std::ssize(ids));
+    });
+    sources_.push_back(rows_of_stream(std::move(ids), std::move(ends), documents_.front().string(), limits_));
     dataset_.document_ends_.insert(limits_.coding->tokenizer()->end_of_text());
     documents_.clear();
   }
@@ -120,6 +172,7 @@ class Dataset::Reader {
   const std::string& key_;
   const RowLimits& limits_;
   std::vector<std::string>& notices_;
+  RowPacking packing_;
   std::vector<std::unique_ptr<RowSource>> sources_;
   std::vector<Path> documents_;
   int64_t raw_bytes_ = 0;
@@ -128,14 +181,12 @@ class Dataset::Reader {
 
 Dataset::Dataset(const std::vector<Path>& paths, const std::string& key, const RowLimits& limits,
                  std::vector<std::string>& notices, RowPacking packing) {
-  Reader reader(*this, key, limits, notices);
-  for (const Path& pattern : paths) {
-    RowRange& own = paths_.emplace_back(RowRange{pattern.string(), ends_.empty() ? 0 : ends_.back()});
-    // A shell's glob may have named both files of a Megatron pair.
-    const bool is_index =
-        pattern.extension() == ".idx" && std::ranges::count(paths, Path(pattern).replace_extension(".bin")) > 0;
-    for (const Path& path : is_index ? std::vector<Path>() : files_named_by(pattern, key)) reader.read(path);
-    for (auto& source : reader.take(packing)) {
+  Reader reader(*this, key, limits, notices, packing);
+  const std::vector<std::vector<Path>> files = select_files(paths, key, {limits.held_out, limits.run_folder}, notices);
+  for (size_t i = 0; i < paths.size(); ++i) {
+    RowRange& own = paths_.emplace_back(RowRange{paths[i].string(), ends_.empty() ? 0 : ends_.back()});
+    for (const Path& path : files[i]) reader.read(path);
+    for (auto& source : reader.take()) {
       ends_.push_back((ends_.empty() ? 0 : ends_.back()) + source->rows());
       own.rows += source->rows();
       own.tokens += source->tokens();

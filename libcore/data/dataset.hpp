@@ -16,6 +16,12 @@ inline constexpr int64_t kMostRawTextBytes = int64_t{256} << 20;
 
 enum class RowPacking : uint8_t { kNone, kInOrder, kTight };
 
+/// The keys of a file's first row of text.
+struct RowFields {
+  std::string place;
+  std::vector<std::string> keys;
+};
+
 /// The rows of several files, end to end.
 class Dataset {
  public:
@@ -40,6 +46,14 @@ class Dataset {
   /// Whether any of it is text that is read as bytes.
   [[nodiscard]] bool has_bytes() const { return has_bytes_; }
   [[nodiscard]] bool awaits_masking() const { return std::ranges::any_of(sources_, &RowSource::awaits_masking); }
+  /// Whether a row may hold several, which are to be kept apart.
+  [[nodiscard]] bool is_packed() const { return std::ranges::any_of(sources_, &RowSource::is_packed); }
+  /// A token file whose documents' ends are not known; empty if there is none.
+  [[nodiscard]] const std::string& undivided_file() const { return undivided_file_; }
+  /// For each file of JSON Lines or CSV whose rows are plain text.
+  [[nodiscard]] const std::vector<RowFields>& first_fields() const { return first_fields_; }
+  /// For a classifier, the rows of each class before any packing, and last those without a label.
+  [[nodiscard]] const std::vector<int64_t>& class_counts() const { return class_counts_; }
 
  private:
   class Reader;
@@ -48,6 +62,9 @@ class Dataset {
   std::vector<int64_t> ends_;
   std::vector<RowRange> paths_;
   std::set<int32_t> document_ends_;
+  std::string undivided_file_;
+  std::vector<RowFields> first_fields_;
+  std::vector<int64_t> class_counts_;
   int64_t files_ = 0;
   bool has_bytes_ = false;
   uint64_t checksum_ = 0;

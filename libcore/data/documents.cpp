@@ -6,8 +6,8 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "data/fields.hpp"
 #include "data/inputs.hpp"
-#include "data/records.hpp"
 #include "io/text_stream.hpp"
 
 namespace weft {
@@ -16,14 +16,14 @@ namespace {
 /// What one thread takes at a time: whole lines of JSON, or a part of a text file.
 struct Block {
   std::string file, text;
-  int64_t first_line;
+  int64_t first_line, file_bytes;
   bool is_json, starts, ends;
 };
 
 struct Encoded {
   Ids ids;
   std::vector<size_t> document_ends;
-  bool is_of_text_file;
+  int64_t file_bytes;
 };
 
 class Pipeline {
@@ -41,7 +41,8 @@ class Pipeline {
     std::string text;
     stream.append_to(text);
     const bool is_json = path == "-" || holds_json_lines(path, text, options_.text_column);
-    if (is_json || is_own_turn()) read_blocks(stream, std::move(text), is_json);
+    if (is_json || is_own_turn())
+      read_blocks(stream, std::move(text), is_json, is_json ? 0 : File::open_input(path, "an input").size());
     bytes_before_ += stream.bytes_read();
   }
 
@@ -50,17 +51,17 @@ class Pipeline {
       const Encoded done = working_.front().get();
       size_t first = 0;
       for (const size_t end : done.document_ends) {
-        sink_({std::span(done.ids).subspan(first, end - first), true, done.is_of_text_file});
+        sink_({std::span(done.ids).subspan(first, end - first), true, done.file_bytes});
         first = end;
       }
-      if (first < done.ids.size()) sink_({std::span(done.ids).subspan(first), false, true});
+      if (first < done.ids.size()) sink_({std::span(done.ids).subspan(first), false, done.file_bytes});
     }
   }
 
  private:
   bool is_own_turn() { return turns_++ % options_.shards == options_.shard; }
 
-  void read_blocks(TextStream& stream, std::string text, bool is_json) {
+  void read_blocks(TextStream& stream, std::string text, bool is_json, int64_t file_bytes) {
     int64_t line = 1;
     // A text without a cut is tried again only when it has doubled, so that a long word takes linear time.
     size_t next_try = 0;
@@ -70,11 +71,12 @@ class Pipeline {
       if (options_.progress) options_.progress(bytes_before_ + stream.bytes_read());
       if (has_more && (text.size() < next_try || text.size() == before)) continue;
       const size_t cut = has_more ? (is_json ? text.rfind('\n') + 1 : seams_.last_seam(text)) : text.size();
-      next_try = cut == 0 ? 2 * text.size() : 0;
+      next_try = cut == 0 ? std::min<size_t>(2 * text.size(), kLongestJsonLine + 1) : 0;
       if (cut == 0 && std::ssize(text) > kLongestJsonLine)
         refuse("{}:{}: has over {} without a break; split it", stream.name(), line, format_bytes(kLongestJsonLine));
       if (cut == 0 && (has_more || starts || is_json)) continue;
-      Block block{stream.name(), text.substr(0, cut), line, is_json, std::exchange(starts, false), !has_more};
+      Block block{stream.name(), text.substr(0, cut),          line,     file_bytes,
+                  is_json,       std::exchange(starts, false), !has_more};
       text.erase(0, cut);
       line += std::ranges::count(block.text, '\n');
       if (!is_json || is_own_turn()) submit(std::move(block));
@@ -91,25 +93,40 @@ class Pipeline {
     working_.push_back(std::async(how, [this, &encoder, own = std::move(block)] { return encode(own, encoder); }));
   }
 
+  /// A text that a template wrote has its special tokens already.
+  void append_framed(const Ids& own, bool starts, bool ends, Ids& all) const {
+    const Ids& opening = tokenizer_.opening();
+    const Ids& closing = tokenizer_.closing();
+    if (starts && std::ranges::mismatch(opening, own).in1 != opening.end())
+      all.insert(all.end(), opening.begin(), opening.end());
+    all.insert(all.end(), own.begin(), own.end());
+    if (!ends || (!own.empty() && own.back() == end_of_text_)) return;
+    all.insert(all.end(), closing.begin(), closing.end());
+    if (closing.empty() || closing.back() != end_of_text_) all.push_back(end_of_text_);
+  }
+
   Encoded encode(const Block& block, Encoder& encoder) const {
-    Encoded done{{}, {}, !block.is_json};
-    const auto add = [&](std::string_view text, bool starts, bool ends) {
-      if (starts) done.ids.insert(done.ids.end(), tokenizer_.opening().begin(), tokenizer_.opening().end());
-      encoder.append(text, done.ids, !starts);
-      if (!ends) return;
-      const Ids& closing = tokenizer_.closing();
-      done.ids.insert(done.ids.end(), closing.begin(), closing.end());
-      if (closing.empty() || closing.back() != end_of_text_) done.ids.push_back(end_of_text_);
-      done.document_ends.push_back(done.ids.size());
+    Encoded done{{}, {}, block.file_bytes};
+    const auto add = [&](std::string_view text, int64_t line, bool starts, bool ends) {
+      Ids own;
+      try {
+        encoder.append(text, own, !starts);
+      } catch (const InputError& error) {
+        refuse("{}:{}: {}", block.file, line, error.what());
+      }
+      append_framed(own, starts, ends, done.ids);
+      if (ends) done.document_ends.push_back(done.ids.size());
     };
     if (!block.is_json) {
-      add(block.text, block.starts, block.ends);
+      add(block.text, block.first_line, block.starts, block.ends);
       return done;
     }
     for_each_json_record(block.text, block.file, block.first_line, [&](const Record& record) {
+      if (options_.check) options_.check(record);
+      check_text_fields(record);
       const std::string& text =
           record.text(options_.text_column, "name the text's key with --column or data.text_column");
-      if (!text.empty()) add(text, true, true);
+      if (!text.empty()) add(text, record.line, true, true);
       return true;
     });
     return done;

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "data/records.hpp"
 #include "tokenizer/model_tokenizer.hpp"
 
 namespace weft {
@@ -14,13 +15,15 @@ struct DocumentOptions {
   int64_t shard = 0, shards = 1;
   /// Told how many bytes of the files have been read.
   std::function<void(int64_t)> progress = {};
+  /// May refuse a row of JSON Lines. Any thread calls it.
+  std::function<void(const Record&)> check = {};
 };
 
 /// Some of a document. The last has the end-of-text token.
 struct Passage {
   std::span<const int32_t> ids;
   bool ends_document;
-  bool is_of_text_file;
+  int64_t file_bytes;  ///< of its text file, as that is stored; 0 for a row of JSON Lines
 };
 
 /// A text file is one document, and so is each row of JSON Lines. Empty ones are left out. The sink gets them in order,

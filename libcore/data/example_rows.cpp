@@ -1,30 +1,44 @@
 // Files in which each record is a row.
 #include <algorithm>
 
+#include "base/error.hpp"
 #include "base/text.hpp"
 #include "data/examples.hpp"
 
 namespace weft {
 namespace {
 
-/// A row of ids is parsed again when it is wanted, so that a large file stays mapped. One of text is kept as ids.
+/// The tokens from `first` to `end`, without their segments.
+Row part_of(const Row& row, int64_t first, int64_t end) {
+  const auto own = [&](const std::vector<int32_t>& values) {
+    return Ids(values.begin() + first, values.begin() + end);
+  };
+  return {own(row.tokens), own(row.targets), own(row.token_types), row.awaits_masking};
+}
+
+/// A row of ids is parsed again when it is wanted, so that a large file takes no memory. One of text is kept as ids.
 class ExampleRows final : public RowSource {
  public:
-  ExampleRows(MappedText file, bool is_csv, RowLimits limits, std::vector<std::string>& notices)
-      : file_(std::move(file)), limits_(std::move(limits)) {
+  ExampleRows(MappedText file, const ExampleOptions& options, RowLimits limits, std::vector<std::string>& notices)
+      : file_(std::move(file)), limits_(std::move(limits)), class_counts_(limits_.task.labels) {
     std::optional<ExampleEncoder> encoder;
     const RecordVisitor add = [&](const Record& record) {
+      if (std::ssize(record.source) > kLongestRow)
+        refuse("{}: the row is over {}; split it", record.place(), format_bytes(kLongestRow));
+      if (!options.is_csv && record.has("input_ids")) {
+        add_ids(record, options.keeps_packed_rows);
+        return true;
+      }
+      if (!encoder) encoder.emplace(limits_);
       bool was_cut = false;
-      const bool has_ids = !is_csv && record.has("input_ids");
-      if (!has_ids && !encoder) encoder.emplace(limits_);
-      Row row = has_ids ? row_of_ids(record, limits_) : encoder->row(record, was_cut);
+      Row row = encoder->row(record, was_cut);
       count(row, was_cut);
       if (record.has("id")) row.id = record.object["id"].dump();
-      places_.push_back({has_ids ? start_of(record.line) : kept_.size(), has_ids ? record.line : 0});
-      if (!has_ids) kept_.push_back(std::move(row));
+      places_.push_back({std::ssize(kept_), 0});
+      kept_.push_back(std::move(row));
       return true;
     };
-    if (is_csv) {
+    if (options.is_csv) {
       for_each_csv_record(file_.text(), file_.name(), add);
     } else {
       for_each_json_record(file_.text(), file_.name(), 1, add);
@@ -42,13 +56,18 @@ class ExampleRows final : public RowSource {
   [[nodiscard]] int64_t longest() const override { return longest_; }
   [[nodiscard]] const std::string& name() const override { return file_.name(); }
   [[nodiscard]] bool awaits_masking() const override { return awaits_masking_; }
+  [[nodiscard]] bool is_packed() const override { return is_packed_; }
+  [[nodiscard]] std::vector<int64_t> class_counts() const override { return class_counts_; }
 
   [[nodiscard]] Row row(int64_t index) const override {
-    const auto [start, line] = places_.at(index);
-    if (line == 0) return kept_[start];
-    const std::string_view rest = file_.text().substr(start);
-    const Record record = parse_record(rest.substr(0, rest.find('\n')), file_.name(), line);
-    Row row = row_of_ids(record, limits_);
+    const Place& place = places_.at(index);
+    if (place.line == 0) return kept_[place.start];
+    const std::string line = file_.read(place.start, place.bytes);
+    const Record record = parse_record(line, file_.name(), place.line);
+    Row row = record.has("input_ids") ? row_of_ids(record, limits_) : Row();
+    if (std::ssize(row.tokens) < place.end)
+      refuse("{}: has changed during the run; restore it, and launch again", record.place());
+    if (place.end > 0) row = part_of(row, place.first, place.end);
     if (record.has("id")) row.id = record.object["id"].dump();
     cut_and_shift(row);
     return row;
@@ -56,14 +75,28 @@ class ExampleRows final : public RowSource {
 
  private:
   struct Place {
-    size_t start;  ///< in the file or, with line 0, among the kept rows
+    int64_t start;  ///< in the file or, with line 0, among the kept rows
     int64_t line;
+    int32_t bytes = 0;
+    int32_t first = 0, end = 0;  ///< the tokens of one part of the line; an end of 0 for all
   };
 
-  /// For ascending lines.
-  size_t start_of(int64_t line) {
-    for (; reached_.line < line; ++reached_.line) reached_.start = file_.text().find('\n', reached_.start) + 1;
-    return reached_.start;
+  void add_ids(const Record& record, bool keeps_packed_rows) {
+    Row row = row_of_ids(record, limits_);
+    Place place{record.source.data() - file_.text().data(), record.line, static_cast<int32_t>(record.source.size())};
+    if (row.segments.empty() || keeps_packed_rows) {
+      is_packed_ = is_packed_ || !row.segments.empty();
+      count(row, false);
+      places_.push_back(place);
+      return;
+    }
+    for (; place.first < std::ssize(row.tokens); place.first = place.end) {
+      place.end = static_cast<int32_t>(std::ranges::upper_bound(row.segments, row.segments[place.first]) -
+                                       row.segments.begin());
+      Row part = part_of(row, place.first, place.end);
+      count(part, false);
+      places_.push_back(place);
+    }
   }
 
   void count(Row& row, bool was_cut) {
@@ -71,8 +104,9 @@ class ExampleRows final : public RowSource {
     longest_ = std::max({longest_, std::ssize(row.tokens), was_cut ? limits_.seq_len + 1 : 0});
     cut_and_shift(row);
     tokens_ += std::ssize(row.tokens);
-    const bool has_targets = (row.awaits_masking && !row.tokens.empty()) ||
-                             std::ranges::any_of(row.targets, [](int32_t target) { return target != kNoTarget; });
+    const int32_t none = row.awaits_masking ? kNeverMasked : kNoTarget;
+    const bool has_targets = std::ranges::any_of(row.targets, [&](int32_t target) { return target != none; });
+    if (limits_.task.kind == TaskKind::kClassification && has_targets) ++class_counts_.at(row.targets.front());
     too_long_ += was_cut ? 1 : 0;
     emptied_ += was_cut && !has_targets ? 1 : 0;
     awaits_masking_ = awaits_masking_ || row.awaits_masking;
@@ -81,30 +115,32 @@ class ExampleRows final : public RowSource {
 
   /// As if the line had held only seq_len tokens. A causal model's targets then move back by one.
   void cut_and_shift(Row& row) const {
-    for (std::vector<int32_t>* values : {&row.tokens, &row.targets, &row.token_types}) {
+    for (std::vector<int32_t>* values : {&row.tokens, &row.targets, &row.token_types, &row.segments}) {
       values->resize(std::min<size_t>(values->size(), limits_.seq_len));
       values->shrink_to_fit();
     }
     if (limits_.task.kind != TaskKind::kNextToken || row.targets.empty()) return;
     row.targets.erase(row.targets.begin());
     row.targets.push_back(kNoTarget);
+    for (size_t at = 1; at < row.segments.size(); ++at) {
+      if (row.segments[at] != row.segments[at - 1]) row.targets[at - 1] = kNoTarget;
+    }
   }
 
   MappedText file_;
   RowLimits limits_;
+  std::vector<int64_t> class_counts_;
   std::vector<Place> places_;
   std::vector<Row> kept_;
-  Place reached_{0, 1};
   int64_t tokens_ = 0, longest_ = 0, too_long_ = 0, emptied_ = 0;
-  bool has_targets_ = false;
-  bool awaits_masking_ = false;
+  bool has_targets_ = false, awaits_masking_ = false, is_packed_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<RowSource> read_example_rows(MappedText file, bool is_csv, const RowLimits& limits,
+std::unique_ptr<RowSource> read_example_rows(MappedText file, const ExampleOptions& options, const RowLimits& limits,
                                              std::vector<std::string>& notices) {
-  return std::make_unique<ExampleRows>(std::move(file), is_csv, limits, notices);
+  return std::make_unique<ExampleRows>(std::move(file), options, limits, notices);
 }
 
 }  // namespace weft

@@ -6,15 +6,15 @@
 
 namespace weft {
 
-/// From Hugging Face's input_ids, labels or label, token_type_ids and attention_mask, without the tokens that are
-/// masked.
+/// From Hugging Face's input_ids, labels or label, token_type_ids and the masks, without the tokens that attention_mask
+/// hides. It has segments if its position_ids start again.
 Row row_of_ids(const Record& record, const RowLimits& limits);
-
-/// A classifier's target: a number, or one of the labels' names.
-int32_t label_of(const Record& record, const RowLimits& limits);
 
 /// Whether the record is a document, to be joined to the others, and not a row of its own.
 bool is_document(const Record& record, const RowLimits& limits);
+
+/// Whether it is a chat, or a prompt and its completion.
+bool is_dialogue(const Record& record, const Columns& columns);
 
 /// Rows from text.
 class ExampleEncoder {
@@ -25,7 +25,8 @@ class ExampleEncoder {
   Row row(const Record& record, bool& was_cut);
 
  private:
-  Ids encode(const std::string& text);
+  /// Without the special tokens that go round it.
+  Ids encode(const std::string& text, const Record& record);
   [[nodiscard]] Framed framed(const Ids& first, const Ids* second = nullptr) const;
   Row completion_row(const Record& record);
   Row chat_row(const Record& record);
@@ -35,9 +36,5 @@ class ExampleEncoder {
   const ModelTokenizer* tokenizer_;
   std::optional<Encoder> encoder_;
 };
-
-/// The distinct labels of the files' rows, in order. If they are all numbers, the numbers from 0 to the highest. Empty
-/// if the rows have none.
-std::vector<std::string> labels_in(const std::vector<Path>& paths, const Columns& columns);
 
 }  // namespace weft

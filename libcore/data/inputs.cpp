@@ -33,23 +33,35 @@ std::vector<Path> matches_of(const Path& path, const std::string& role) {
   return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
 }
 
-void add_files(const Path& path, int depth, std::vector<Path>& files) {
-  if (!is_folder(path)) return files.push_back(path);
+struct Listing {
+  const std::function<bool(const Path&)>& takes;
+  std::vector<Path> files = {};
+  bool has_passed_over = false;
+};
+
+void add_files(const Path& path, int depth, Listing& listing) {
+  if (listing.takes && !listing.takes(path)) {
+    listing.has_passed_over = true;
+    return;
+  }
+  if (!is_folder(path)) return listing.files.push_back(path);
   if (depth == kDeepestFolder)
     refuse("{}: lies over {} folders deep; check for a link to a folder above it", path.string(), kDeepestFolder);
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(path, error)) {
-    if (!entry.path().filename().string().starts_with('.')) add_files(entry.path(), depth + 1, files);
+    if (!entry.path().filename().string().starts_with('.')) add_files(entry.path(), depth + 1, listing);
   }
   if (error) refuse("{}: cannot list it: {}; check its permissions", path.string(), error.message());
 }
 
 }  // namespace
 
-std::vector<Path> files_named_by(const Path& path, const std::string& role) {
-  std::vector<Path> all;
-  for (const Path& match : matches_of(path, role)) add_files(match, 0, all);
-  if (all.empty()) refuse("{}: holds no files for {}; check the path", path.string(), role);
+std::vector<Path> files_named_by(const Path& path, const std::string& role,
+                                 const std::function<bool(const Path&)>& takes) {
+  Listing listing{takes};
+  for (const Path& match : matches_of(path, role)) add_files(match, 0, listing);
+  std::vector<Path>& all = listing.files;
+  if (all.empty() && !listing.has_passed_over) refuse("{}: holds no files for {}; check the path", path.string(), role);
   std::ranges::sort(all);
   std::vector<Path> files;
   std::ranges::copy_if(all, std::back_inserter(files), [&](const Path& file) {
@@ -69,5 +81,32 @@ bool holds_json_lines(const Path& path, std::string_view start, const std::strin
 }
 
 bool is_csv(const Path& path) { return plain_extension(path) == ".csv" || plain_extension(path) == ".tsv"; }
+
+void FileStart::visit_first(const std::function<void(const Record&)>& visit) const {
+  if (format != RowFormat::kJsonLines) return;
+  for_each_json_record(text, name, 1, [&](const Record& first) {
+    visit(first);
+    return false;
+  });
+}
+
+FileStart start_of_rows(const Path& path, const std::string& role, const std::string& text_column) {
+  TextStream stream(path, role);
+  FileStart start{path.string(), is_csv(path) ? RowFormat::kCsv : RowFormat::kText, {}};
+  std::string& text = start.text;
+  stream.append_to(text);
+  if (start.format == RowFormat::kCsv || !holds_json_lines(path, text, text_column)) return start;
+  start.format = RowFormat::kJsonLines;
+  // A line that passes the limit is refused when it is parsed.
+  size_t solid = std::string::npos;
+  for (size_t seen = 0; std::ssize(text) <= kLongestJsonLine;) {
+    solid = std::min(solid, text.find_first_not_of(" \t\n", seen));
+    const bool has_line = text.find('\n', std::max(seen, solid)) != std::string::npos;
+    if (has_line) text.resize(text.rfind('\n'));
+    seen = text.size();
+    if (has_line || !stream.append_to(text)) break;
+  }
+  return start;
+}
 
 }  // namespace weft

@@ -9,6 +9,7 @@
 #include "base/json.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
+#include "tokenizer/configuration.hpp"
 
 namespace weft {
 namespace {
@@ -42,12 +43,15 @@ Specials specials_in_vocabulary(const std::string& text, const Path& file) {
 Masking read_masking(const CompanionFiles& files, const Path& model, int64_t vocabulary,
                      std::optional<int64_t> mask_token, double rate, std::vector<std::string>& notices) {
   Specials specials;
-  if (files.contains(kTokenizerName))
-    specials = specials_in_tokenizer(files.at(kTokenizerName), model / kTokenizerName);
+  ConfiguredTokenizer tokenizer;
+  if (files.contains(kTokenizerName)) {
+    tokenizer = configure_tokenizer(files, model.string());
+    specials = specials_in_tokenizer(tokenizer.json, tokenizer_file_at(model.string()));
+  }
   if (specials.empty() && files.contains("vocab.txt"))
     specials = specials_in_vocabulary(files.at("vocab.txt"), model / "vocab.txt");
   std::erase_if(specials, [&](const auto& special) { return special.second < 0 || special.second >= vocabulary; });
-  for (const char* name : {"[MASK]", "<mask>"}) {
+  for (const char* name : {tokenizer.mask_token.c_str(), "[MASK]", "<mask>"}) {
     if (!mask_token && specials.contains(name)) mask_token = specials.at(name);
   }
   if (!mask_token) {
@@ -67,6 +71,7 @@ void mask_row(Row& row, const Masking& masking, uint64_t key) {
   for (size_t at = 0; at < row.tokens.size(); ++at) {
     const uint64_t own = fold(key, at);
     int32_t& token = row.tokens[at];
+    if (std::exchange(row.targets[at], kNoTarget) == kNeverMasked) continue;
     if (draw_uniform(own, 0) >= masking.rate || std::ranges::count(masking.special_tokens, token) > 0) continue;
     row.targets[at] = token;
     const double fate = draw_uniform(own, 1);

@@ -38,6 +38,7 @@ class PackedRows final : public RowSource {
   [[nodiscard]] int64_t tokens() const override { return tokens_; }
   [[nodiscard]] int64_t longest() const override { return longest_; }
   [[nodiscard]] const std::string& name() const override { return sources_.front()->name(); }
+  [[nodiscard]] bool is_packed() const override { return true; }
   [[nodiscard]] bool awaits_masking() const override {
     return std::ranges::any_of(sources_, &RowSource::awaits_masking);
   }

@@ -1,6 +1,7 @@
 #include "data/records.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.hpp"
 #include "base/json.hpp"
@@ -31,7 +32,11 @@ class CsvReader {
 
   std::vector<std::string> row() {
     std::vector<std::string> cells;
+    row_start_ = text_.data();
     for (bool has_more = true; has_more;) {
+      if (std::ssize(cells) == kMostColumns)
+        refuse("{}:{}: has over {} cells; keep the columns that the job needs", file_, line_,
+               with_commas(kMostColumns));
       cells.push_back(cell());
       has_more = text_.starts_with(separator_);
       advance(std::min<size_t>(1, text_.size()));
@@ -51,14 +56,21 @@ class CsvReader {
     advance(solid == std::string_view::npos ? text_.size() : text_.substr(0, solid).rfind('\n') + 1);
   }
 
+  void check_length(size_t cell_bytes) const {
+    if (text_.data() + cell_bytes - row_start_ > kLongestRow)
+      refuse("{}:{}: the row is over {}; split it, or close its quotes", file_, line_, format_bytes(kLongestRow));
+  }
+
   std::string cell() {
     const std::string ends{separator_, '\n'};
     const size_t bare = std::min(text_.find_first_of(ends), text_.size());
+    check_length(bare);
     if (text_.starts_with('"')) {
       // Files with tabs seldom quote, so there a quote may just be text.
       const std::string_view reach = separator_ == '\t' ? text_.substr(0, bare) : text_;
       std::string content;
       for (size_t at = 1; at < reach.size(); content += reach[at++]) {
+        check_length(at);
         if (reach[at] != '"') continue;
         ++at;
         if (at == reach.size() || ends.find(reach[at]) != std::string::npos) {
@@ -76,31 +88,49 @@ class CsvReader {
   }
 
   std::string_view text_;
+  const char* row_start_ = nullptr;
   const std::string& file_;
   char separator_ = ',';
   int64_t line_ = 1;
 };
 
+/// The bytes of a line of JSON that are within no string.
+int64_t bytes_outside_text(std::string_view line) {
+  int64_t bytes = 0;
+  bool is_text = false;
+  for (size_t at = 0; at < line.size(); ++at) {
+    bytes += is_text ? 0 : 1;
+    if (line[at] == '"') is_text = !is_text;
+    if (line[at] == '\\') ++at;
+  }
+  return bytes;
+}
+
 }  // namespace
+
+std::string Record::keys() const {
+  std::vector<std::string> all;
+  for (const auto& item : object.items()) all.push_back(item.key());
+  return all.empty() ? "{}" : excerpt(join(all, ", "));
+}
 
 std::string Record::place() const { return fmt::format("{}:{}", *file, line); }
 
 const std::string& Record::text(const std::string& key, std::string_view remedy) const {
   if (has(key) && object[key].is_string()) return object[key].get_ref<const std::string&>();
   if (object.contains(key)) refuse("{}: {} = {} must be text", place(), excerpt(key), excerpt(object[key].dump()));
-  std::vector<std::string> keys;
-  for (const auto& item : object.items()) keys.push_back(item.key());
-  refuse("{}: the row has no {}, but only {}; {}", place(), excerpt(key),
-         keys.empty() ? "{}" : excerpt(join(keys, ", ")), remedy);
+  refuse("{}: the row has no {}, but only {}; {}", place(), excerpt(key), keys(), remedy);
 }
 
 Record parse_record(std::string_view line, const std::string& file, int64_t number) {
   if (std::ssize(line) > kLongestJsonLine)
     refuse("{}:{}: the line is over {}; write one row on each line", file, number, format_bytes(kLongestJsonLine));
-  const std::string_view start = line.substr(line.find_first_not_of(" \t"));
+  if (std::ssize(line) > kLongestRow && bytes_outside_text(line) > kLongestRow / 16)
+    refuse("{}:{}: the row is over {}; split it, or save its ids as .npy", file, number, format_bytes(kLongestRow));
+  const std::string_view start = line.substr(std::min(line.size(), line.find_first_not_of(" \t")));
   if (!start.starts_with('{') || start.find_first_not_of("{ \t") == std::string_view::npos)
     refuse(R"({}:{}: is not a whole JSON object; write each row on one line, as {{"text": "..."}})", file, number);
-  return {&file, number, parse_json<nlohmann::json>(line, file, number)};
+  return {&file, number, parse_json<nlohmann::json>(line, file, number), line};
 }
 
 void for_each_json_record(std::string_view text, const std::string& file, int64_t first_line,
@@ -116,6 +146,7 @@ void for_each_csv_record(std::string_view text, const std::string& file, const R
   CsvReader reader(text, file);
   std::vector<std::string> columns = reader.has_row() ? reader.row() : std::vector<std::string>();
   for (std::string& column : columns) column = std::string(trimmed(column));
+  const std::set<std::string> named(columns.begin(), columns.end());
   while (reader.has_row()) {
     Record record{&file, reader.line(), nlohmann::json::object()};
     std::vector<std::string> cells = reader.row();
@@ -125,8 +156,7 @@ void for_each_csv_record(std::string_view text, const std::string& file, const R
              counted(std::ssize(cells), "cell"), counted(std::ssize(columns), "column"));
     }
     for (size_t i = 0; i < cells.size(); ++i) {
-      if (const std::string small = lower_case(columns[i]); std::ranges::count(columns, small) == 0)
-        record.object[small] = cells[i];
+      if (const std::string small = lower_case(columns[i]); !named.contains(small)) record.object[small] = cells[i];
       record.object[columns[i]] = std::move(cells[i]);
     }
     if (!visit(record)) return;

@@ -7,15 +7,22 @@
 
 namespace weft {
 
-inline constexpr int64_t kLongestJsonLine = int64_t{256} << 20;
+/// A parsed number takes some 30 times its bytes, and text few. So a line may pass the first limit only by its text,
+/// and only if it is a document.
+inline constexpr int64_t kLongestRow = int64_t{16} << 20;
+inline constexpr int64_t kLongestJsonLine = int64_t{64} << 20;
+inline constexpr int64_t kMostColumns = 1 << 14;
 
 struct Record {
   const std::string* file;
   int64_t line;
   nlohmann::json object;
+  std::string_view source = {};  ///< its line of JSON
 
   [[nodiscard]] std::string place() const;
   [[nodiscard]] bool has(const std::string& key) const { return object.contains(key) && !object[key].is_null(); }
+  /// For messages.
+  [[nodiscard]] std::string keys() const;
   /// Refuses one that is absent or not text, and names the keys that the row has. `remedy` ends the message.
   [[nodiscard]] const std::string& text(const std::string& key, std::string_view remedy) const;
 };

@@ -11,6 +11,9 @@
 
 namespace weft {
 
+/// In the targets of a row that awaits masking: a token that must not become one.
+inline constexpr int32_t kNeverMasked = -1;
+
 /// At most seq_len tokens, without padding.
 struct Row {
   std::vector<int32_t> tokens;
@@ -28,7 +31,7 @@ class TextCoding {
   TextCoding(CompanionFiles files, std::string place, std::string chat_style)
       : files_(std::move(files)), place_(std::move(place)), chat_style_(std::move(chat_style)) {}
 
-  /// Null if the model has none, and text is read as bytes.
+  /// Null if the model has none, and text is read as bytes. From then on, the files name its class.
   const ModelTokenizer* tokenizer();
   /// Null also if no text has needed it.
   [[nodiscard]] const ModelTokenizer* tokenizer_if_read() const { return tokenizer_ ? &*tokenizer_ : nullptr; }
@@ -88,19 +91,30 @@ class RowSource {
   [[nodiscard]] virtual bool awaits_masking() const = 0;
   /// Whether its rows are cut from one run of tokens, and so are full.
   [[nodiscard]] virtual bool is_stream() const { return false; }
+  /// Whether a row may hold several, which are to be kept apart.
+  [[nodiscard]] virtual bool is_packed() const { return false; }
+  /// For a classifier, the rows of each class.
+  [[nodiscard]] virtual std::vector<int64_t> class_counts() const { return {}; }
 };
 
 // In these three, row r holds tokens r * seq_len onward, and each predicts the next, or is masked.
 
 /// Each byte is a token.
 std::unique_ptr<RowSource> read_text_rows(MappedText file, const RowLimits& limits);
-std::unique_ptr<RowSource> rows_of_stream(Ids ids, const std::string& name, const RowLimits& limits);
+/// With `document_ends`, each the index after a document's last token, a row keeps its documents apart.
+std::unique_ptr<RowSource> rows_of_stream(Ids ids, std::vector<int64_t> document_ends, const std::string& name,
+                                          const RowLimits& limits);
 /// It checks a sample of the ids now, and each row's when that is read.
-std::unique_ptr<RowSource> rows_of_stream(TokenArray array, const RowLimits& limits);
+std::unique_ptr<RowSource> rows_of_stream(const TokenArray& array, bool keeps_documents_apart, const RowLimits& limits);
+
+struct ExampleOptions {
+  bool is_csv = false;
+  bool keeps_packed_rows = false;  ///< without it, each part of a line that packs several is a row
+};
 
 /// Each line of JSON Lines, or of a CSV file, is a row: of ids, a prompt and its completion, chat messages, or text
 /// with a label. All are checked now.
-std::unique_ptr<RowSource> read_example_rows(MappedText file, bool is_csv, const RowLimits& limits,
+std::unique_ptr<RowSource> read_example_rows(MappedText file, const ExampleOptions& options, const RowLimits& limits,
                                              std::vector<std::string>& notices);
 
 /// Packs the sources' rows, end to end and in order, into rows of at most seq_len. With `may_reorder`, a row goes into

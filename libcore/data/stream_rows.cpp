@@ -1,5 +1,6 @@
 // Rows that are cut from one long run of tokens.
 #include <algorithm>
+#include <numeric>
 
 #include "base/encoding.hpp"
 #include "base/error.hpp"
@@ -8,15 +9,22 @@
 namespace weft {
 namespace {
 
+/// The index after each document's last token, ascending.
+struct DocumentEnds {
+  int64_t count = 0;
+  std::function<int64_t(int64_t document)> of = {};
+};
+
 class StreamRows final : public RowSource {
  public:
   /// Gives up to `count` tokens from `first` on.
   using Read = std::function<Ids(int64_t first, int64_t count)>;
 
-  StreamRows(const std::string& name, int64_t tokens, Read read, const RowLimits& limits)
+  StreamRows(const std::string& name, int64_t tokens, Read read, DocumentEnds ends, const RowLimits& limits)
       : name_(name),
         tokens_(tokens),
         read_(std::move(read)),
+        ends_(std::move(ends)),
         seq_len_(limits.seq_len),
         lookahead_(limits.task.kind == TaskKind::kNextToken ? 1 : 0) {
     if (limits.task.kind == TaskKind::kClassification)
@@ -31,19 +39,44 @@ class StreamRows final : public RowSource {
   [[nodiscard]] const std::string& name() const override { return name_; }
   [[nodiscard]] bool awaits_masking() const override { return lookahead_ == 0; }
   [[nodiscard]] bool is_stream() const override { return true; }
+  [[nodiscard]] bool is_packed() const override { return ends_.count > 1; }
 
   [[nodiscard]] Row row(int64_t index) const override {
     const Ids ids = read_(index * seq_len_, std::min(seq_len_ + lookahead_, tokens_ - index * seq_len_));
-    return {{ids.begin(), ids.end() - lookahead_},
+    Row row{{ids.begin(), ids.end() - lookahead_},
             awaits_masking() ? Ids(ids.size(), kNoTarget) : Ids(ids.begin() + 1, ids.end()),
             {},
             awaits_masking()};
+    if (is_packed()) divide(row, index * seq_len_);
+    return row;
   }
 
  private:
+  /// Makes each document a segment. Its last token predicts nothing.
+  void divide(Row& row, int64_t first) const {
+    int64_t document = 0;
+    for (int64_t beyond = ends_.count; document < beyond;) {
+      const int64_t middle = std::midpoint(document, beyond);
+      if (ends_.of(middle) <= first) {
+        document = middle + 1;
+      } else {
+        beyond = middle;
+      }
+    }
+    const int64_t length = std::ssize(row.tokens);
+    for (int32_t segment = 1; std::ssize(row.segments) < length; ++segment, ++document) {
+      const int64_t end = document < ends_.count ? ends_.of(document) : INT64_MAX;
+      if (end <= first + std::ssize(row.segments))
+        refuse("{}: the ends of its documents are out of order; write it again with weft-data tokenize", name_);
+      row.segments.resize(std::min(end - first, length), segment);
+      if (end - first <= length) row.targets[end - first - 1] = kNoTarget;
+    }
+  }
+
   std::string name_;
   int64_t tokens_;
   Read read_;
+  DocumentEnds ends_;
   int64_t seq_len_;
   int64_t lookahead_;  ///< the tokens past a row that its targets need
 };
@@ -63,33 +96,40 @@ std::unique_ptr<RowSource> read_text_rows(MappedText file, const RowLimits& limi
         kept->name(), line_at(text, at), static_cast<unsigned char>(text[at]), limits.vocabulary);
   }
   const auto read = [kept](int64_t first, int64_t count) {
-    const auto* bytes = reinterpret_cast<const unsigned char*>(kept->text().data()) + first;
+    const std::string own = kept->read(first, count);
+    const auto* bytes = reinterpret_cast<const unsigned char*>(own.data());
     return Ids(bytes, bytes + count);
   };
-  return std::make_unique<StreamRows>(kept->name(), std::ssize(text), read, limits);
+  return std::make_unique<StreamRows>(kept->name(), std::ssize(text), read, DocumentEnds(), limits);
 }
 
-std::unique_ptr<RowSource> rows_of_stream(Ids ids, const std::string& name, const RowLimits& limits) {
+std::unique_ptr<RowSource> rows_of_stream(Ids ids, std::vector<int64_t> document_ends, const std::string& name,
+                                          const RowLimits& limits) {
   if (const auto highest = std::ranges::max_element(ids); highest != ids.end() && *highest >= limits.vocabulary)
     refuse("{}: has token {}, outside the model's vocabulary, 0 to {}; use this model's tokenizer", name, *highest,
            limits.vocabulary - 1);
   const int64_t tokens = std::ssize(ids);
+  DocumentEnds ends{std::ssize(document_ends)};
+  ends.of = [kept = std::move(document_ends)](int64_t document) { return kept[document]; };
   return std::make_unique<StreamRows>(
       name, tokens,
       [kept = std::move(ids)](int64_t first, int64_t count) {
         return Ids(kept.begin() + first, kept.begin() + first + count);
       },
-      limits);
+      std::move(ends), limits);
 }
 
-std::unique_ptr<RowSource> rows_of_stream(TokenArray array, const RowLimits& limits) {
+std::unique_ptr<RowSource> rows_of_stream(const TokenArray& array, bool keeps_documents_apart,
+                                          const RowLimits& limits) {
   constexpr int64_t kSampled = 1 << 14;
-  const TokenLayout layout = array.layout();
-  StreamRows::Read read = [kept = std::move(array), vocabulary = limits.vocabulary](int64_t first, int64_t count) {
-    return kept.read(first, count, vocabulary);
+  const TokenLayout& layout = array.layout();
+  StreamRows::Read read = [array, vocabulary = limits.vocabulary](int64_t first, int64_t count) {
+    return array.read(first, count, vocabulary);
   };
   read(0, kSampled);
-  return std::make_unique<StreamRows>(layout.file.string(), layout.count, std::move(read), limits);
+  DocumentEnds ends{keeps_documents_apart && layout.ends_offset != 0 ? layout.documents.value() : 0,
+                    [array](int64_t document) { return array.end_of_document(document); }};
+  return std::make_unique<StreamRows>(layout.file.string(), layout.count, std::move(read), std::move(ends), limits);
 }
 
 }  // namespace weft

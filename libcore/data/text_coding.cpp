@@ -6,7 +6,7 @@ namespace weft {
 const ModelTokenizer* TextCoding::tokenizer() {
   const bool has_any = files_.contains(kTokenizerName) || files_.contains("vocab.json") ||
                        files_.contains("vocab.txt") || files_.contains("tokenizer.model");
-  if (!tokenizer_ && has_any) tokenizer_.emplace(files_, place_);
+  if (!tokenizer_ && has_any) tokenizer_.emplace(files_, place_).describe_in(files_);
   return tokenizer_ ? &*tokenizer_ : nullptr;
 }
 

@@ -1,7 +1,5 @@
 #include "data/token_array.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -107,32 +105,38 @@ std::optional<TokenLayout> foreign_layout(const Path& path) {
       start.size() == 8 ? number_at<std::array<int32_t, 2>>(file, 0) : std::array{0, 0};
   if (marks == std::array{20240520, 1} || marks == std::array{20240801, 7})
     return TokenLayout{path, "llm.c", kLlmcHeaderBytes, number_at<uint32_t>(file, 8), marks[1] == 1 ? 2 : 4};
+  if (lower_case(path.extension().string()) == ".npy")
+    refuse(
+        "{}: has no NumPy header, which would say how wide its ids are; read it with numpy.fromfile, and write it "
+        "with numpy.save",
+        path.string());
   if (is_of_pair)
     refuse("{}: has neither llm.c's header nor a Megatron .idx beside it; add the index, or save the ids as .npy",
            path.string());
   return std::nullopt;
 }
 
-TokenArray::TokenArray(TokenLayout layout) : layout_(std::move(layout)) {
-  const File file = File::open_input(layout_.file, kRole);
-  const int64_t size = file.size();
-  if (layout_.offset < 0 || layout_.offset > size || layout_.count < 0 ||
-      layout_.count > (size - layout_.offset) / layout_.width)
-    refuse_as_cut(file);
-  if (layout_.count == 0) return;
-  void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor(), 0);
-  if (start == MAP_FAILED) fail("{}: cannot map it: {}", layout_.file.string(), last_system_error());
-  mapping_ = {static_cast<std::byte*>(start), [size](std::byte* mapped) { munmap(mapped, size); }};
-  madvise(start, size, MADV_RANDOM);  // only advice
+TokenArray::TokenArray(TokenLayout layout) : layout_(std::move(layout)), file_(File::open_input(layout_.file, kRole)) {
+  const auto holds = [&](int64_t offset, int64_t count, int64_t width) {
+    return offset >= 0 && offset <= file_.size() && count >= 0 && count <= (file_.size() - offset) / width;
+  };
+  if (!holds(layout_.offset, layout_.count, layout_.width) ||
+      (layout_.ends_offset != 0 && !holds(layout_.ends_offset, layout_.documents.value(), sizeof(int64_t))))
+    refuse_as_cut(File::open_input(layout_.file, kRole));
+}
+
+int64_t TokenArray::end_of_document(int64_t document) const {
+  int64_t end = 0;
+  std::memcpy(&end, file_.read(layout_.ends_offset + document * int64_t{sizeof end}, sizeof end).data(), sizeof end);
+  return end;
 }
 
 std::vector<int32_t> TokenArray::read(int64_t first, int64_t count, int64_t vocabulary) const {
-  constexpr int64_t kMostMappedAtOnce = 2 << 20;
   std::vector<int32_t> ids(std::clamp<int64_t>(layout_.count - first, 0, count));
-  const int64_t start = layout_.offset + first * layout_.width;
+  const std::string bytes = file_.read(layout_.offset + first * layout_.width, std::ssize(ids) * layout_.width);
   for (int64_t i = 0; i < std::ssize(ids); ++i) {
     uint64_t bits = 0;
-    std::memcpy(&bits, mapping_.get() + start + i * layout_.width, layout_.width);
+    std::memcpy(&bits, &bytes[i * layout_.width], layout_.width);
     const int64_t spare = 64 - 8 * layout_.width;
     const int64_t id = layout_.is_signed ? static_cast<int64_t>(bits << spare) >> spare : static_cast<int64_t>(bits);
     if (id < 0 || id >= vocabulary) {
@@ -141,12 +145,6 @@ std::vector<int32_t> TokenArray::read(int64_t first, int64_t count, int64_t voca
     }
     ids[i] = static_cast<int32_t>(id);
   }
-  // The kernel maps the pages round one too. They stay in its cache.
-  const int64_t end = layout_.offset + layout_.count * layout_.width;
-  const int64_t from = start / kMostMappedAtOnce * kMostMappedAtOnce;
-  if (!ids.empty())
-    madvise(mapping_.get() + from, std::min(end - from, 2 * kMostMappedAtOnce + std::ssize(ids) * layout_.width),
-            MADV_DONTNEED);
   return ids;
 }
 

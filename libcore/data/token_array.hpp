@@ -1,12 +1,11 @@
 // Files that are one long run of token ids, read in place: Megatron's .bin and .idx, llm.c's .bin, and .npy.
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include "base/file.hpp"
+#include "io/held_file.hpp"
 
 namespace weft {
 
@@ -19,6 +18,7 @@ struct TokenLayout {
   int64_t width = 2;  ///< bytes
   bool is_signed = false;
   std::optional<int64_t> documents = std::nullopt;
+  int64_t ends_offset = 0;  ///< of a uint64 for each document, the index after its last token; 0 without those
 };
 
 /// Nothing if the file is of none of those kinds. A Megatron pair may be named by either file, or by what they share.
@@ -33,10 +33,12 @@ class TokenArray {
   [[nodiscard]] const TokenLayout& layout() const { return layout_; }
   /// Refuses an id outside the vocabulary.
   [[nodiscard]] std::vector<int32_t> read(int64_t first, int64_t count, int64_t vocabulary) const;
+  /// Of a layout that has them.
+  [[nodiscard]] int64_t end_of_document(int64_t document) const;
 
  private:
   TokenLayout layout_;
-  std::shared_ptr<std::byte> mapping_;
+  HeldFile file_;
 };
 
 }  // namespace weft

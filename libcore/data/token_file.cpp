@@ -41,12 +41,13 @@ std::optional<TokenFile> TokenFile::open(const Path& path) {
     const Shape tokens = file.shape("/tokens");
     const Shape documents = file.shape("/document_ends");
     if (tokens.size() != 1 || documents.size() != 1) fail("its tokens are not a list");
-    return TokenFile{{path, "weft", tokens[0] > 0 ? file.offset_of("/tokens") : 0, tokens[0],
-                      file.unsigned_width("/tokens"), false, documents[0]},
-                     file.attribute("/tokenizer", "fingerprint"),
-                     file.attribute("/tokens", "checksum"),
-                     file.text("/tokenizer_name", 1 << 16),
-                     static_cast<int32_t>(file.attribute("/tokens", "end_of_text"))};
+    return TokenFile{
+        {path, "weft", tokens[0] > 0 ? file.offset_of("/tokens") : 0, tokens[0], file.unsigned_width("/tokens"), false,
+         documents[0], documents[0] > 0 ? file.offset_of("/document_ends") : 0},
+        file.attribute("/tokenizer", "fingerprint"),
+        file.attribute("/tokens", "checksum"),
+        file.text("/tokenizer_name", 1 << 16),
+        static_cast<int32_t>(file.attribute("/tokens", "end_of_text"))};
   });
 }
 

@@ -10,20 +10,26 @@
 namespace weft {
 namespace {
 
+/// It is measured first, so that a small file cannot take all memory before it is refused.
 std::string unpacked(const Path& path, std::string_view role) {
-  std::string text;
-  for (TextStream stream(path, role); stream.append_to(text);) {
-    if (std::ssize(text) > kMostUnpackedBytes)
-      refuse("{}: unpacks to over {}; unpack it yourself, or run weft-data tokenize on it", path.string(),
-             format_bytes(kMostUnpackedBytes));
+  const char* remedy = "unpack it yourself, or run weft-data tokenize on it";
+  const int64_t bytes = TextStream(path, role).skip(kMostUnpackedBytes);
+  if (bytes > kMostUnpackedBytes)
+    refuse("{}: unpacks to over {}; {}", path.string(), format_bytes(kMostUnpackedBytes), remedy);
+  try {
+    std::string text;
+    text.reserve(bytes);
+    for (TextStream stream(path, role); stream.append_to(text);) continue;
+    return text;
+  } catch (const std::bad_alloc&) {
+    refuse("{}: unpacks to {}, for which there is no memory; {}", path.string(), format_bytes(bytes), remedy);
   }
-  return text;
 }
 
 }  // namespace
 
 MappedText::MappedText(const Path& path, std::string_view role) : name_(path.string()) {
-  const File file = File::open_input(path, role);
+  File file = File::open_input(path, role);
   const auto size = static_cast<size_t>(file.size());
   if (size == 0) return;
   void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
@@ -32,7 +38,15 @@ MappedText::MappedText(const Path& path, std::string_view role) : name_(path.str
   mapped_ = {static_cast<const char*>(start), size};
   normalized_ =
       is_compressed(mapped_) || mapped_.starts_with("PAR1") ? unpacked(path, role) : normalize_text(mapped_, name_);
-  if (normalized_) mapping_.reset();
+  if (normalized_) {
+    mapping_.reset();
+  } else {
+    file_.emplace(std::move(file));
+  }
+}
+
+std::string MappedText::read(int64_t offset, int64_t bytes) const {
+  return file_ ? file_->read(offset, bytes) : std::string(text().substr(offset, bytes));
 }
 
 }  // namespace weft

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/file.hpp"
+#include "io/held_file.hpp"
 
 namespace weft {
 
@@ -18,7 +18,10 @@ class MappedText {
  public:
   MappedText(const Path& path, std::string_view role);
 
+  /// For the start of a run.
   [[nodiscard]] std::string_view text() const { return normalized_ ? std::string_view(*normalized_) : mapped_; }
+  /// Some of that, for later, when the file may have been cut short.
+  [[nodiscard]] std::string read(int64_t offset, int64_t bytes) const;
   [[nodiscard]] const std::string& name() const { return name_; }
 
  private:
@@ -26,6 +29,7 @@ class MappedText {
   std::unique_ptr<void, std::function<void(void*)>> mapping_;
   std::string_view mapped_;
   std::optional<std::string> normalized_;
+  std::optional<HeldFile> file_;  ///< unless it is normalised
 };
 
 }  // namespace weft

@@ -129,8 +129,19 @@ TextStream::TextStream(const Path& path, std::string_view role)
   raw_.resize(source_(raw_.data(), raw_.size()));
   if (raw_ == "PAR1")
     refuse("{}: is Parquet; pipe its rows to weft-data tokenize as JSON Lines, as docs/data.md shows", name_);
-  if (is_compressed(raw_)) source_ = (is_zstd(raw_) ? zstd_source : gzip_source)(source_, raw_, name_);
-  if (is_compressed(raw_)) raw_.clear();
+  unpacks_ = is_compressed(raw_);
+  if (!unpacks_) return;
+  source_ = (is_zstd(raw_) ? zstd_source : gzip_source)(source_, raw_, name_);
+  raw_.clear();
+}
+
+int64_t TextStream::skip(int64_t most) {
+  int64_t bytes = std::ssize(raw_);
+  raw_.resize(kBlockBytes);
+  for (size_t more = kBlockBytes; more == kBlockBytes && bytes <= most; bytes += static_cast<int64_t>(more))
+    more = source_(raw_.data(), kBlockBytes);
+  has_ended_ = true;
+  return bytes;
 }
 
 bool TextStream::append_to(std::string& text) {

@@ -15,6 +15,9 @@ class TextStream {
 
   /// Appends about 256 KiB of whole characters. Returns false at the end.
   bool append_to(std::string& text);
+  /// Passes over the rest, which it neither checks nor keeps, until it has counted over `most` bytes.
+  int64_t skip(int64_t most);
+  [[nodiscard]] bool unpacks() const { return unpacks_; }
   [[nodiscard]] const std::string& name() const { return name_; }
   /// Of the file itself, compressed or not.
   [[nodiscard]] int64_t bytes_read() const { return *bytes_read_; }
@@ -29,7 +32,7 @@ class TextStream {
   std::string raw_;   ///< read, but not yet given
   std::string mark_;  ///< that the file starts with, if it is UTF-16 or UTF-32
   int64_t line_ = 1;
-  bool has_begun_ = false, has_ended_ = false, follows_return_ = false;
+  bool unpacks_ = false, has_begun_ = false, has_ended_ = false, follows_return_ = false;
 };
 
 /// By its first bytes.

@@ -151,6 +151,8 @@ int64_t read_padding_row(const Config& config, int64_t vocabulary, int64_t fallb
 }
 
 int64_t read_classes(const Config& config) {
+  if (config.lists("problem_type", "regression"))
+    config.reject("problem_type", "asks for the objective regress, which weft lacks; remove it, and give classes");
   config.allow_only("problem_type", {R"("single_label_classification")"});
   const std::optional<Config> names = config.object("id2label");
   const int64_t classes = config.size("num_labels", names ? names->keys() : 2);
@@ -158,7 +160,7 @@ int64_t read_classes(const Config& config) {
     config.reject("num_labels", fmt::format("disagrees with the {} of id2label; remove one of them", names->keys()));
   if (classes == 1)
     config.reject(names ? "id2label" : "num_labels",
-                  "asks for regression, which is not supported; give 2 labels or more");
+                  "asks for regression, the objective regress, which weft lacks; give 2 labels or more");
   return classes;
 }
 

@@ -1,6 +1,7 @@
 #include "model/model.hpp"
 
 #include <array>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/error.hpp"
@@ -9,6 +10,19 @@
 #include "model/layer_type.hpp"
 
 namespace weft {
+namespace {
+
+/// Transformers builds a model by its model_type, so the name of its class matters only for the head that it tells of.
+void check_has_no_other_head(const Config& config) {
+  for (const nlohmann::json& item : nlohmann::json::parse(config.text()).value("architectures", nlohmann::json())) {
+    const std::string name = item.is_string() ? item.get<std::string>() : "";
+    if (!name.ends_with("ForCausalLM") &&
+        (!name.ends_with("Model") || name.ends_with("DoubleHeadsModel") || name.ends_with("RewardModel")))
+      config.reject("architectures", "names a head that weft does not have for this family; use a causal model");
+  }
+}
+
+}  // namespace
 
 std::vector<LayerSpec> transformer_layers(int64_t blocks, decltype(LayerSpec::build) embed, const BlockHalf& attend,
                                           const BlockHalf& mlp, decltype(LayerSpec::build) head) {
@@ -45,14 +59,13 @@ ModelSpec describe_model(const Config& config, const LayerTypes& types) {
   const Family& family = kFamilies.at(config.choice("model_type", names));
 
   config.allow_only("quantization_config");
-  config.allow_only("auto_map", {"{}"});
   config.allow_only("pruned_heads", {"{}"});
-  config.allow_only("add_cross_attention", {"false"});
   config.allow_only("is_encoder_decoder", {"false"});
 
   ModelSpec model = family.describe(config);
   model.family = family.model_type;
   if (model.task.kind == TaskKind::kNextToken) {
+    check_has_no_other_head(config);
     config.allow_only("is_causal", {"true"});
     config.allow_only("loss_type", {R"("ForCausalLM")", R"("ForCausalLMLoss")"});
   }

@@ -27,8 +27,6 @@ void scale_as_llama3(std::vector<double>& frequencies, const Config& rope, const
 }  // namespace
 
 std::vector<float> rotary_frequencies(const Config& config, int64_t head_dim) {
-  config.allow_only("partial_rotary_factor", {"1"});
-  config.allow_only("rope_interleaved", {"false"});
   // Transformers lets the older spelling win where a config has both.
   std::optional<Config> rope = config.object("rope_scaling");
   if (!rope) rope = config.object("rope_parameters");
@@ -40,13 +38,13 @@ std::vector<float> rotary_frequencies(const Config& config, int64_t head_dim) {
     frequencies[i] = std::pow(theta, -static_cast<double>(2 * i) / static_cast<double>(head_dim));
   }
   if (rope) {
-    rope->allow_only("partial_rotary_factor", {"1"});
     rope->allow_only("full_attention");
     const std::string type_key = rope->has("rope_type") ? "rope_type" : "type";
-    if (!rope->has(type_key) && rope->has("factor")) {
-      rope->reject("factor", R"(has no rope_type beside it; add "rope_type": "linear" or "llama3")");
-    }
     const auto scaling = static_cast<Scaling>(rope->choice(type_key, {"default", "linear", "llama3"}));
+    if (scaling != Scaling::kDefault) {  // the default type rotates whole heads, whatever this says
+      config.allow_only("partial_rotary_factor", {"1"});
+      rope->allow_only("partial_rotary_factor", {"1"});
+    }
     if (scaling == Scaling::kLinear) {
       for (double& frequency : frequencies) frequency /= rope->positive("factor");
     }

@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "pipeline/schedule.hpp"
 #include "planner/fitting.hpp"
+#include "planner/objectives.hpp"
 #include "planner/pipelining.hpp"
 #include "planner/settings.hpp"
 
@@ -80,6 +81,7 @@ Program compile_evaluation(const PlannedJob& planned, const Policy& policy, cons
 
 PlannedJob outline(const Job& job, const ModelSpec& model, const Policy& policy, const Resources& resources,
                    int64_t most_rows) {
+  check_objective(job, model);
   PlannedJob planned{job, model, {}, {}, {}, {}, {}, {}};
   const std::optional<Schedule> written = read_schedule_file(job);
   const Settings settings =
@@ -177,6 +179,9 @@ Config read_model_config(const Job& job) {
   }
   Config config = Config::read(job.model.path);
   const std::vector<std::string>& names = job.model.label_names;
+  if (job.train.objective == "masked" && job.model.labels)
+    job.reject("model.labels", "is for a classifier, but train.objective is masked; remove one of them");
+  if (job.train.objective == "masked" && names.empty()) return as_masked_model(config, job.model.path);
   if (!job.model.labels && names.empty()) return config;
   if (config.is_layer_file() || describe_model(config).task.kind == TaskKind::kNextToken)
     job.reject("model.labels", "is for a BERT; remove it");

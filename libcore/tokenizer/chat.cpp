@@ -82,7 +82,7 @@ Conversation ChatFormat::encode(Encoder& encoder, std::vector<ChatMessage> messa
     const auto end = std::find(turn.rbegin(), turn.rend(), stop_).base();
     whole.is_answer.resize(whole.ids.size());
     for (auto id = turn.begin(); id != turn.end(); ++id)
-      whole.is_answer.push_back(message.role == "assistant" && id >= answer && id < end);
+      whole.is_answer.push_back(message.role == "assistant" && message.is_target && id >= answer && id < end);
     whole.ids.insert(whole.ids.end(), turn.begin(), turn.end());
   }
   if (invites_answer) encoder.append(header("assistant"), whole.ids);

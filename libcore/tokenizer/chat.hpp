@@ -7,6 +7,7 @@ namespace weft {
 
 struct ChatMessage {
   std::string role, content;
+  bool is_target = true;  ///< if it is the assistant's
 };
 
 struct Conversation {

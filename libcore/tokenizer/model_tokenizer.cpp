@@ -7,6 +7,7 @@
 #include "base/json.hpp"
 #include "base/text.hpp"
 #include "model/config.hpp"
+#include "tokenizer/configuration.hpp"
 
 namespace weft {
 namespace {
@@ -16,12 +17,6 @@ nlohmann::json value_in(const CompanionFiles& files, const char* name, const cha
   if (!files.contains(name)) return {};
   const auto object = parse_json<nlohmann::json>(files.at(name), (Path(place) / name).string());
   return object.is_object() ? object.value(key, nlohmann::json()) : nlohmann::json();
-}
-
-const std::string& tokenizer_in(const CompanionFiles& files, const std::string& place) {
-  if (files.contains(kTokenizerName)) return files.at(kTokenizerName);
-  refuse("{}: has no tokenizer.json; download it, or write it with Transformers' AutoTokenizer and save_pretrained",
-         place);
 }
 
 }  // namespace
@@ -59,16 +54,21 @@ Ids stop_tokens_in(const std::string& json) {
   return ids;
 }
 
+std::string tokenizer_file_at(const std::string& place) {
+  return place.ends_with(".json") ? place : (Path(place) / kTokenizerName).string();
+}
+
 ModelTokenizer::ModelTokenizer(const CompanionFiles& files, const std::string& place)
-    : Tokenizer(tokenizer_in(files, place), place.ends_with(".json") ? place : (Path(place) / kTokenizerName).string()),
-      json_(files.at(kTokenizerName)),
-      place_(place) {
+    : ModelTokenizer(configure_tokenizer(files, place), files, place) {}
+
+ModelTokenizer::ModelTokenizer(ConfiguredTokenizer configured, const CompanionFiles& files, const std::string& place)
+    : Tokenizer(configured.json, tokenizer_file_at(place)),
+      json_(std::move(configured.json)),
+      config_(std::move(configured.config)),
+      place_(place),
+      truncates_left_(configured.truncates_left) {
   if (files.contains("generation_config.json")) stops_ = stop_tokens_in(files.at("generation_config.json"));
-  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json"}) {
-    nlohmann::json token = value_in(files, name, "eos_token", place);
-    if (token.is_object()) token = token.value("content", nlohmann::json());
-    if (!end_of_answer_ && token.is_string()) end_of_answer_ = id_of(token.get<std::string>());
-  }
+  if (!configured.eos_token.empty()) end_of_answer_ = id_of(configured.eos_token);
   for (const char* token : {"<|endoftext|>", "<|end_of_text|>"})
     end_of_text_ = end_of_text_ ? end_of_text_ : id_of(token);
   if (!end_of_text_) end_of_text_ = end_of_answer_;
@@ -84,6 +84,10 @@ ModelTokenizer::ModelTokenizer(const CompanionFiles& files, const std::string& p
   }
   if (files.contains("chat_template.jinja")) chat = files.at("chat_template.jinja");
   if (chat.is_string()) chat_template_ = chat;
+}
+
+void ModelTokenizer::describe_in(CompanionFiles& files) const {
+  if (!config_.empty()) files["tokenizer_config.json"] = config_;
 }
 
 int32_t ModelTokenizer::end_of_text() const {

@@ -20,11 +20,17 @@ CompanionFiles read_companion_files(const Path& folder_or_tokenizer);
 /// generation_config.json's and config.json's eos_token_id, each one id or several.
 Ids stop_tokens_in(const std::string& json);
 
+/// For messages: `place` itself, or the file in that folder.
+std::string tokenizer_file_at(const std::string& place);
+
+struct ConfiguredTokenizer;
+
 class ModelTokenizer : public Tokenizer {
  public:
   /// Refuses files without a tokenizer.json. `place` is where they are from.
   ModelTokenizer(const CompanionFiles& files, const std::string& place);
 
+  /// A tokenizer.json with all that the other files change in it.
   [[nodiscard]] const std::string& json() const { return json_; }
   [[nodiscard]] const std::string& place() const { return place_; }
   /// What follows a document, and what an answer. They differ in a chat model. Each refuses a tokenizer that has none.
@@ -33,9 +39,16 @@ class ModelTokenizer : public Tokenizer {
   [[nodiscard]] const Ids& stop_tokens() const { return stops_; }
   /// Its Jinja text; empty if it has none.
   [[nodiscard]] const std::string& chat_template() const { return chat_template_; }
+  /// Whether a classifier's text that is too long loses its start.
+  [[nodiscard]] bool truncates_left() const { return truncates_left_; }
+  /// Makes the files of an export name the class that gives these ids.
+  void describe_in(CompanionFiles& files) const;
 
  private:
-  std::string json_, place_, chat_template_;
+  ModelTokenizer(ConfiguredTokenizer configured, const CompanionFiles& files, const std::string& place);
+
+  std::string json_, config_, place_, chat_template_;
+  bool truncates_left_;
   std::optional<int32_t> end_of_text_, end_of_answer_;
   Ids stops_;
 };

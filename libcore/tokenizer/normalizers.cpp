@@ -190,6 +190,22 @@ bool is_word_character(int32_t character) {
   return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) || category == UTF8PROC_CATEGORY_PC;
 }
 
+std::string composed(std::string_view text) {
+  std::string changed(text);
+  put_in_form(changed, UTF8PROC_COMPOSE);
+  return changed;
+}
+
+std::string case_folded(std::string_view text) {
+  std::string changed(text);
+  put_in_form(changed, UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD);
+  lower(changed, false);
+  rewrite(changed, [](int32_t character, std::string& out) {
+    if (!is_control(character)) append_character(out, is_space(character) ? ' ' : character);
+  });
+  return changed;
+}
+
 std::string_view trimmed(std::string_view text, bool left, bool right) {
   for (size_t at = 0; left && !text.empty() && is_space(next_character(text, at)); at = 0) text.remove_prefix(at);
   for (size_t at = text.size(); right && at > 0 && is_space(previous_character(text, at));) text = text.substr(0, at);

@@ -16,6 +16,10 @@ int32_t previous_character(std::string_view text, size_t& at);
 void append_character(std::string& text, int32_t character);
 bool is_space(int32_t character);
 bool is_word_character(int32_t character);
+/// In Unicode's form NFC.
+std::string composed(std::string_view text);
+/// In NFKC and small letters, with plain spaces, and without invisible characters.
+std::string case_folded(std::string_view text);
 /// Without the spaces at the chosen ends.
 std::string_view trimmed(std::string_view text, bool left = true, bool right = true);
 

@@ -201,9 +201,19 @@ Framed Tokenizer::framed(const Ids& first, const Ids* second) const {
   return whole;
 }
 
+Ids Tokenizer::unframed(Ids ids) const {
+  if (std::ranges::mismatch(opening(), ids).in1 == opening().end())
+    ids.erase(ids.begin(), ids.begin() + std::ssize(opening()));
+  if (ids.size() >= closing().size() && std::ranges::equal(closing(), std::span(ids).last(closing().size())))
+    ids.resize(ids.size() - closing().size());
+  return ids;
+}
+
 Encoder::Encoder(const Tokenizer& tokenizer) : rules_(tokenizer.rules_), remembered_(1 << 15) {}
 
 void Encoder::append_word(std::string_view word, Ids& ids) {
+  if (std::ssize(word) > kLongestWord)
+    refuse("has a word of over {}, which the tokenizer cannot cut; put spaces in it", format_bytes(kLongestWord));
   if (word.size() > Remembered().word.size()) return rules_->model->append(word, ids);
   Remembered& own = remembered_[TextHash()(word) % remembered_.size()];
   if (std::string_view(own.word.data(), own.bytes) == word) {

@@ -13,6 +13,8 @@ namespace weft {
 using Ids = std::vector<int32_t>;
 
 inline constexpr int64_t kMostTokenizerBytes = int64_t{256} << 20;
+/// Merging takes some 40 times a word's bytes.
+inline constexpr int64_t kLongestWord = int64_t{4} << 20;
 
 /// One text or two, with the special tokens that the tokenizer puts round them.
 struct Framed {
@@ -39,6 +41,8 @@ class Tokenizer {
   /// The special tokens before and after one text.
   [[nodiscard]] const Ids& opening() const;
   [[nodiscard]] const Ids& closing() const;
+  /// Without those at its ends. A text that a template wrote has them already, and must not get them twice.
+  [[nodiscard]] Ids unframed(Ids ids) const;
 
  private:
   friend class Encoder;
@@ -52,7 +56,7 @@ class Encoder {
   explicit Encoder(const Tokenizer& tokenizer);
 
   /// For valid UTF-8. It adds no special tokens, but finds those in the text. A text that `continues` is the rest of
-  /// one that was cut at a seam.
+  /// one that was cut at a seam. Refuses a word over kLongestWord, and the caller adds the place.
   void append(std::string_view text, Ids& ids, bool continues = false);
   Ids encode(std::string_view text);
 

@@ -1,28 +1,79 @@
 #include "train/objective.hpp"
 
+#include <set>
+
+#include "base/numbers.hpp"
 #include "base/text.hpp"
-#include "data/examples.hpp"
+#include "checkpoint/checkpoint.hpp"
+#include "checkpoint/run_folder.hpp"
+#include "data/survey.hpp"
+#include "job/read.hpp"
+#include "model/mixing.hpp"
+#include "planner/objectives.hpp"
 #include "planner/planner.hpp"
 
 namespace weft {
+namespace {
 
-Columns columns_of(const Job& job) { return {job.data.text_column, job.data.pair_column, job.data.label_column}; }
+/// That of the newest checkpoint that opens, at a run's folder or a checkpoint's own path.
+std::optional<RunRecord> newest_record(const Path& place) {
+  if (place.empty() || !is_present(place) || (is_folder(place) && checkpoint_steps(place).empty())) return std::nullopt;
+  for (std::vector<Path> paths = checkpoints_at(place); !paths.empty(); paths.pop_back()) {
+    try {
+      return Checkpoint(paths.back()).record();
+    } catch (const DamagedCheckpoint&) {
+      continue;
+    }
+  }
+  return std::nullopt;
+}
 
-void resolve_objective(Job& job) {
-  const Config config = read_model_config(job);
-  if (config.is_layer_file() || job.data.label_column.empty()) return;
-  const Task task = describe_model(config).task;
-  if (task.kind == TaskKind::kNextToken) return;
-  std::vector<std::string> found = labels_in(job.data.train, columns_of(job));
+std::optional<RunRecord> own_record(const Job& job) {
+  return is_folder(job.output.dir) ? newest_record(job.output.dir) : std::nullopt;
+}
+
+/// Those of the classifier that the job resumes; or that it branches from, if they cover its labels.
+std::vector<std::string> inherited_classes(const Job& job, const LabelCensus& census) {
+  const std::optional<RunRecord> own = own_record(job);
+  const std::optional<RunRecord> record = own ? own : newest_record(job.train.init_from);
+  std::vector<std::string> names = record ? Config(record->config, "").label_names() : std::vector<std::string>();
+  const bool suit =
+      job.model.labels.value_or(std::ssize(names)) == std::ssize(names) && (own || census.has_only(names));
+  return suit ? names : std::vector<std::string>();
+}
+
+/// Whether a model that is a classifier already goes on with the classes that it has. A row with another label is then
+/// refused, with its line.
+bool keeps_classes(const Job& job, const std::vector<std::string>& known, int64_t classes,
+                   const std::vector<std::string>& found) {
+  const auto is_number = [](const std::string& label) { return label_number(label).has_value(); };
+  if (!job.model.labels) return !known.empty() || std::ranges::all_of(found, is_number);
+  return std::ranges::all_of(found, [&](const std::string& label) {
+    const int64_t number = label_number(label).value_or(-1);
+    return std::ranges::count(known, label) > 0 || (number >= 0 && number < classes && numbers_are_places(known));
+  });
+}
+
+void settle_classes(Job& job, const Config& config, const Task& task) {
+  const bool is_classifier = task.kind == TaskKind::kClassification;
+  const bool must_classify = is_classifier || job.train.objective == "classify";
+  const LabelCensus census =
+      count_labels(job.data.train, {job.data.eval, job.output.dir}, columns_of(job), must_classify);
+  if (!census.has_labels()) return;
   const std::vector<std::string> known = config.label_names();
-  const auto is_known = [&](const std::string& label) { return std::ranges::count(known, label) > 0; };
-  const bool are_numbers = !found.empty() && found.back() == std::to_string(found.size() - 1);
-  // A classifier keeps the labels that it has. A row with another is then refused, with its line.
-  const bool keeps_own = are_numbers || std::ranges::all_of(found, is_known) || (!known.empty() && !job.model.labels);
-  if (found.empty() || (task.kind == TaskKind::kClassification && keeps_own)) return;
-  if (found.size() < 2 && !job.model.labels)
+  if (std::vector<std::string> inherited = inherited_classes(job, census); !inherited.empty()) {
+    if (inherited != known) job.model.label_names = std::move(inherited);
+    return;
+  }
+  if (is_classifier && census.has_only(known)) return;
+  std::vector<std::string> found = census.classes(job.model.labels, task.labels);
+  if (is_classifier && keeps_classes(job, known, task.labels, found)) return;
+  if (found.size() < 2 && !job.model.labels) {
     job.reject("data.train",
-               fmt::format("has only the label {}; a classifier needs rows of at least two", excerpt(found.front())));
+               fmt::format("has {}; a classifier needs rows of at least two, and train.objective = masked "
+                           "ignores labels",
+                           found.empty() ? "only empty labels" : "only the label " + excerpt(found[0])));
+  }
   const int64_t labels = job.model.labels.value_or(std::ssize(found));
   if (std::ssize(found) > labels)
     job.reject("model.labels",
@@ -31,7 +82,84 @@ void resolve_objective(Job& job) {
   job.model.label_names = std::move(found);
 }
 
-void check_rows_suit_model(const Job& /*job*/, const ModelSpec& /*model*/, const Dataset* /*train*/,
-                           const Dataset* /*eval*/) {}
+/// Fields that corpora keep beside their text, and that nobody predicts. The first two are pandas' index.
+bool is_bookkeeping(const std::string& key) {
+  static const std::set<std::string> kKeys{"",      "unnamed: 0", "id",        "idx",  "index",    "url",
+                                           "title", "date",       "timestamp", "meta", "metadata", "source"};
+  return kKeys.contains(lower_case(key));
+}
+
+/// A model that predicts tokens would train on rows that were meant for a classifier, and nothing would show it.
+void check_rows_are_unlabelled(const Job& job, TaskKind task, const Dataset& train) {
+  const std::string& column = job.data.label_column;
+  if (job.train.objective != "auto" || column.empty()) return;
+  const char* objective = objective_name(task);
+  const bool is_named = column != Columns().label || (job.sets("data.label_column") && !job.is_saved);
+  for (const auto& [place, keys] : train.first_fields()) {
+    for (const std::string& key : keys) {
+      const bool is_other = lower_case(key) != lower_case(job.data.text_column) && !is_bookkeeping(key);
+      const bool may_be_label = key == column || (task == TaskKind::kMaskedTokens && is_other && !is_named);
+      if (!may_be_label || own_record(job)) continue;
+      refuse("{}: the row has {} beside its text, which the objective {} would ignore; {}, or set train.objective = {}",
+             place, excerpt(key), objective,
+             key == column ? "use a model that classifies" : "name the labels' column in data.label_column", objective);
+    }
+  }
+  if (!is_named || own_record(job)) return;
+  const std::string nearest =
+      train.first_fields().empty() ? "" : "; the nearest is " + nearest_name(column, train.first_fields()[0].keys);
+  job.reject(
+      "data.label_column",
+      fmt::format("is in no row of text of data.train{}; correct it, or set train.objective = {}", nearest, objective));
+}
+
+void check_packing(const Job& job, const Dataset& train) {
+  if (!job.data.pack || train.undivided_file().empty()) return;
+  // An earlier release took the setting, and such a run goes on as it began.
+  if (const auto own = own_record(job); own && parse_job(own->job, "the checkpoint's job").data.pack) return;
+  job.reject("data.pack", fmt::format("needs the ends of documents, which weft does not know in {}; remove the key, or "
+                                      "write the file with weft-data tokenize",
+                                      train.undivided_file()));
+}
+
+/// Only a program's own layer types can mix tokens outside attention.
+void check_layers_keep_rows_apart(const Job& job, const ModelSpec& model, const Dataset* train) {
+  const Graph graph = build_graph(model, {Purpose::kEvaluation, 2, job.data.seq_len.value_or(model.context)});
+  if (const auto layer = layer_mixing_along(graph, BatchDimension::kRows))
+    job.reject("model.path", fmt::format("has a layer, {}, that mixes the rows of a batch, so that each layout would "
+                                         "learn something else; leave its first dimension alone",
+                                         *layer));
+  if (train == nullptr || !train->is_packed()) return;
+  if (const auto layer = layer_mixing_along(graph, BatchDimension::kSequence))
+    job.reject("data.pack", fmt::format("would let rows see each other in the layer {}, which mixes tokens along the "
+                                        "sequence; set it to false",
+                                        *layer));
+}
+
+}  // namespace
+
+Columns columns_of(const Job& job) {
+  const bool ignores_labels = job.train.objective == "causal" || job.train.objective == "masked";
+  return {job.data.text_column, job.data.pair_column, ignores_labels ? "" : job.data.label_column};
+}
+
+void resolve_objective(Job& job) {
+  if (!job.sets("data.pack") && come_packed(job.data.train, {job.data.eval, job.output.dir})) job.data.pack = true;
+  const Config config = read_model_config(job);
+  if (config.is_layer_file() || columns_of(job).label.empty()) return;
+  const Task task = describe_model(config).task;
+  if (task.kind == TaskKind::kNextToken) return;
+  if (job.data.label_column == job.data.text_column)
+    job.reject("data.label_column", "is the text's column too; name that of the labels");
+  settle_classes(job, config, task);
+}
+
+void check_rows_suit_model(const Job& job, const ModelSpec& model, const Dataset* train, const Dataset* /*eval*/) {
+  check_objective(job, model);
+  if (Config::read(job.model.path).is_layer_file()) check_layers_keep_rows_apart(job, model, train);
+  if (train == nullptr) return;
+  if (model.task.kind != TaskKind::kClassification) check_rows_are_unlabelled(job, model.task.kind, *train);
+  check_packing(job, *train);
+}
 
 }  // namespace weft

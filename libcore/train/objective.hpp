@@ -6,10 +6,11 @@
 
 namespace weft {
 
+/// Without a label's, if the objective ignores labels.
 Columns columns_of(const Job& job);
 
 /// Settles the objective before the model is built. Takes a classifier's labels from data.train, unless the model has
-/// them. Labels there make a masked BERT a classifier. All ranks call it.
+/// them. Labels there make a masked BERT a classifier, and rows that come packed turn data.pack on. All ranks call it.
 void resolve_objective(Job& job);
 
 /// Refuses a model that the job's rows do not suit, once both are read. `train` is null for --eval-only.

@@ -6,12 +6,31 @@
 #include "base/text.hpp"
 #include "memory/usage.hpp"
 #include "planner/memory_reports.hpp"
+#include "planner/objectives.hpp"
 
 namespace weft {
 namespace {
 
 std::string describe_rows(const Dataset& rows) {
   return fmt::format("{} from {}", counted(rows.rows(), "row"), counted(rows.files(), "file"));
+}
+
+std::string describe_objective(const Setup& setup) {
+  const Task& task = setup.planned.model.task;
+  const std::string objective = fmt::format("objective {}", objective_name(task.kind));
+  if (task.kind != TaskKind::kClassification)
+    return objective +
+           (task.kind == TaskKind::kNextToken ? ": each token predicts the next" : ": predicts hidden tokens");
+  const std::vector<std::string> names = Config(setup.config, "").label_names();
+  const std::vector<int64_t>& counts = (setup.train_rows ? *setup.train_rows : setup.eval_rows.value()).class_counts();
+  std::vector<std::string> classes;
+  classes.reserve(task.labels);
+  for (int64_t label = 0; label < task.labels; ++label) {
+    classes.push_back(fmt::format("{} ({})", label < std::ssize(names) ? excerpt(names[label]) : std::to_string(label),
+                                  with_commas(counts.at(label))));
+  }
+  return fmt::format("{}: {} classes: {}{}", objective, with_commas(task.labels), join(classes, ", "),
+                     counts.back() > 0 ? fmt::format("; {} without a label", counted(counts.back(), "row")) : "");
 }
 
 std::string describe_memory(const PlannedJob& planned) {
@@ -31,8 +50,7 @@ std::string summary(const Setup& setup, const std::string& device, const Transpo
   const Job& job = planned.job;
   std::string text = fmt::format("model   {}, {} parameters, {}\n", planned.model.family,
                                  with_commas(planned.parameter_count()), job.train.precision);
-  if (const std::vector<std::string> labels = Config(setup.config, "").label_names(); !labels.empty())
-    text += fmt::format("labels  {}: {}\n", labels.size(), excerpt(join(labels, ", ")));
+  text += "task    " + describe_objective(setup) + "\n";
   if (setup.train_rows) text += "data    " + describe_rows(*setup.train_rows);
   if (setup.eval_rows) text += "; held out, " + describe_rows(*setup.eval_rows);
   text += fmt::format("\ndevice  {}\nmesh    {} on {}{}\n", device, to_string(program.mesh),

@@ -83,6 +83,51 @@ class Peers(ProgramTest):
                 shown = json.loads(self.program("weft-data", "inspect", "t.h5", "--seq-len", 1 << 24, "--json").stdout)
                 self.assertTrue(shown["rows"][0]["ids"][:-1] == ids, "threads cut the text where it changes the ids")
 
+    def test_a_tokenizers_other_files_count_as_in_transformers(self):
+        marks = tk.normalizers.Sequence([tk.normalizers.Prepend("▁"), tk.normalizers.Replace(" ", "▁")])
+        pieces = tk.BertWordPieceTokenizer()
+        pieces.train_from_iterator([mixed_text(1 << 16)], vocab_size=700, show_progress=False)
+        pieces, of_bytes = json.loads(pieces.to_str()), byte_level(LLAMA3_WORDS, ignore_merges=True)
+        fallback = with_byte_fallback(marks, None)
+        listed = {str(token["id"]): {"content": token["content"], "special": True} for token in of_bytes["added_tokens"]}
+        note = {"700": {"content": "<note>", "lstrip": True, "special": False}}
+        ends = {"unk_token": None, "bos_token": None, "eos_token": "<|end_of_text|>", "pad_token": None}
+        cases = [
+            ("llama", fallback, {"tokenizer_class": "LlamaTokenizer"}, {}),
+            ("llama", fallback, {"tokenizer_class": "LlamaTokenizer", "legacy": True}, {}),
+            ("llama", fallback, {"tokenizer_class": "LlamaTokenizerFast", "add_prefix_space": False}, {}),
+            ("llama", fallback, {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True, "add_eos_token": True}, {}),
+            ("llama", fallback, {"tokenizer_class": "PreTrainedTokenizerFast", "legacy": False}, {}),
+            ("llama", fallback, {"legacy": False}, {"added_tokens.json": {"<note>": 700}}),
+            ("mistral", fallback, {"tokenizer_class": "LlamaTokenizer", "legacy": False}, {}),
+            ("llama", of_bytes, {"added_tokens_decoder": listed | note, "additional_special_tokens": ["<warp>"]}, {}),
+            ("llama", of_bytes, {"pad_token": "<warp>"}, {"special_tokens_map.json": {"pad_token": "<note>"}}),
+            ("llama", of_bytes, {}, {"special_tokens_map.json": {"additional_special_tokens": ["<warp>"]}}),
+            ("llama", of_bytes, {"tokenizer_class": "GPT2Tokenizer", "added_tokens_decoder": listed | note} | ends, {}),
+            ("gpt2", of_bytes, {"add_prefix_space": True} | ends, {}),
+            ("gpt2", of_bytes, {"tokenizer_class": "PreTrainedTokenizerFast", "add_prefix_space": True}, {}),
+            ("gpt2", of_bytes, {"tokenizer_class": "GPTNeoXTokenizer"} | ends, {}),
+            ("qwen2", of_bytes, {"tokenizer_class": "PreTrainedTokenizerFast"} | ends, {}),
+            ("qwen3", of_bytes, ends, {}),
+            ("bert", pieces, {}, {}),
+            ("bert", pieces, {"do_lower_case": False, "tokenize_chinese_chars": False}, {}),
+            ("bert", pieces, {"tokenizer_class": "DistilBertTokenizer", "strip_accents": False}, {}),
+        ]
+        text = " a <s>The</s> Café e\u0301 <note>12345<warp> x<|eot_id|>[MASK] y" + mixed_text(1 << 13)
+        (self.dir / "text.txt").write_text(text)
+        for index, (family, parts, config, others) in enumerate(cases):
+            with self.subTest(family=family, config=config, others=others):
+                folder = self.dir / str(index)
+                folder.mkdir()
+                files = {"config.json": {"model_type": family}, "tokenizer.json": parts, "tokenizer_config.json": config}
+                for name, content in (files | others).items():
+                    (folder / name).write_text(json.dumps(content))
+                ids = transformers.AutoTokenizer.from_pretrained(folder)(text)["input_ids"]
+                self.program("weft-data", "tokenize", "--tokenizer", folder, "--output", "t.h5", "text.txt")
+                shown = json.loads(self.program("weft-data", "inspect", "t.h5", "--seq-len", 1 << 24, "--json").stdout)
+                found = shown["rows"][0]["ids"]
+                self.assertTrue(ids in (found, found[:-1]), f"{found[:30]} against {ids[:30]}")
+
     def test_an_export_carries_the_llama3_template_and_its_stop_token(self):
         model = self.random_model("llama", vocab_size=700, max_position_embeddings=128)
         (model / "tokenizer.json").write_text(json.dumps(byte_level(LLAMA3_WORDS)))

@@ -36,8 +36,8 @@ TEST(Families, WhatChangesTheMathematicsIsRefusedByName) {
   EXPECT_THAT(refusal("gpt2", R"("n_layer": 1e9)"), HasSubstr("from 1 to 4,096"));
   EXPECT_THAT(refusal("llama", R"("rope_scaling": {"type": "yarn"})"), HasSubstr(R"(rope_scaling.type = "yarn")"));
   EXPECT_THAT(refusal("llama", R"("rope_parameters": {"rope_type": "linear"})"), HasSubstr("factor is missing"));
-  EXPECT_THAT(refusal("llama", R"("partial_rotary_factor": 0.5)"), HasSubstr("partial_rotary_factor = 0.5"));
-  EXPECT_THAT(refusal("llama", R"("sliding_window": 8)"), HasSubstr("sliding_window = 8"));
+  EXPECT_THAT(refusal("llama", R"("partial_rotary_factor": 0.5, "rope_scaling": {"type": "linear", "factor": 2})"),
+              HasSubstr("partial_rotary_factor = 0.5"));
   EXPECT_THAT(refusal("llama", R"("num_key_value_heads": 5)"), HasSubstr("must divide the 32 query heads"));
   EXPECT_THAT(refusal("llama", R"("hidden_size": "big")"), HasSubstr("must be a whole number"));
   EXPECT_THAT(refusal("mistral", R"("layer_types": ["full_attention"])"), HasSubstr("layer_types"));

@@ -82,7 +82,8 @@ class Tokenizing(DataTest):
         self.assertAlmostEqual(len(self.ids_in("e.h5")) / len(expected), 0.1, delta=0.001)
 
     def test_bad_input_is_named_and_leaves_the_old_output(self):
-        self.write("t.h5", "old")
+        self.tokenize(self.write("old.txt", "old"))
+        old = (self.dir / "t.h5").read_bytes()
         rows = json_lines({"text": line} for line in LINES * 200)
         for name, content, message in [
             ("a.jsonl", rows + '{"body": "x"}', "a.jsonl:12001: the row has no text, but only body"),
@@ -91,7 +92,7 @@ class Tokenizing(DataTest):
             ("d.parquet", b"PAR1....", "is Parquet"),
         ]:
             self.assert_one_message(self.tokenize(self.write(name, content), status=2), message)
-        self.assertEqual([path.read_text() for path in self.dir.glob("*t.h5*")], ["old"])
+        self.assertEqual([path.read_bytes() for path in self.dir.glob("*t.h5*")], [old])
         (self.model / "tokenizer.json").write_text(json.dumps(TOKENIZER | {"normalizer": {"type": "Precompiled"}}))
         self.assert_one_message(self.tokenize("a.jsonl", status=2), "tokenizer.json", "Precompiled")
 

@@ -45,7 +45,7 @@ int run(std::span<const std::string> words) {
        tokenize_command,
        1,
        SIZE_MAX,
-       {"tokenizer", "output", "eval-output", "eval-fraction", "column", "shard", "threads"}},
+       {"tokenizer", "output", "eval-output", "eval-fraction", "column", "shard", "threads", "force"}},
       {"inspect", inspect_command, 1, 1, {"tokenizer", "rows", "seq-len"}},
       {"encode", encode_command, 0, 0, {"tokenizer"}}};
   const Arguments arguments(usage(), words);
@@ -53,7 +53,9 @@ int run(std::span<const std::string> words) {
   const auto command = given.empty() ? commands.end() : std::ranges::find(commands, given[0], &Command::name);
   if (command == commands.end() || given.size() - 1 < command->fewest_paths || given.size() - 1 > command->most_paths)
     refuse("command line: expected tokenize with its inputs, inspect with one file, or encode; see weft-data --help");
-  for (const Flag& flag : usage().flags) {
+  std::vector<Flag> flags = usage().flags;
+  flags.push_back({"force", "", ""});
+  for (const Flag& flag : flags) {
     if (arguments.has(flag.name) && std::ranges::count(command->flags, flag.name) == 0)
       refuse("command line: --{} is not for {}; remove it", flag.name, command->name);
   }

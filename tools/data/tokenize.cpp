@@ -1,47 +1,78 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "base/atomic_file.hpp"
 #include "base/clock.hpp"
 #include "base/json.hpp"
+#include "base/outputs.hpp"
 #include "base/text.hpp"
 #include "data/documents.hpp"
 #include "data/inputs.hpp"
+#include "data/selection.hpp"
 #include "data/token_file.hpp"
+#include "model/config.hpp"
 #include "runtime/node.hpp"
 #include "tools/data/commands.hpp"
 
 namespace weft {
 namespace {
 
-/// Gives the held-out file whole documents, or stretches of a text file, whenever it is short of its share.
+/// Gives the held-out file whole documents, whenever it is short of its share. Of a text file that is larger than that
+/// whole share it gives stretches from within, so that the document keeps its start and its end.
 class Splitter {
  public:
-  Splitter(TokenFileWriter& train, TokenFileWriter* held_out, double fraction)
-      : train_(train), held_out_(held_out), fraction_(fraction) {}
+  Splitter(TokenFileWriter& train, TokenFileWriter* held_out, double fraction, int64_t all_bytes)
+      : train_(train),
+        held_out_(held_out),
+        fraction_(fraction),
+        share_bytes_(std::llround(fraction * static_cast<double>(all_bytes))) {}
 
   void take(const Passage& passage) {
-    constexpr size_t kStretch = 1024;
-    for (std::span<const int32_t> left = passage.ids; !left.empty();) {
-      const std::span<const int32_t> ids =
-          left.first(passage.is_of_text_file ? std::min(kStretch, left.size()) : left.size());
-      left = left.subspan(ids.size());
-      seen_ += std::ssize(ids);
-      const bool holds_out = held_out_ != nullptr && static_cast<double>(2 * held_out_->tokens() + std::ssize(ids)) <
-                                                         2 * fraction_ * static_cast<double>(seen_);
-      TokenFileWriter& writer = holds_out ? *held_out_ : train_;
-      writer.append(ids);
-      if (holds_out || (left.empty() && passage.ends_document)) writer.end_document();
+    if (passage.file_bytes > share_bytes_) {
+      take_stretches(passage);
+    } else {
+      // The length of a document that comes in several passages is not known yet.
+      if (starts_document_)
+        is_holding_out_ =
+            is_short(std::max(std::ssize(passage.ids), passage.ends_document ? 0 : passage.file_bytes / kBytesOfToken));
+      give(passage.ids, is_holding_out_, passage.ends_document);
     }
+    starts_document_ = passage.ends_document;
   }
 
  private:
+  static constexpr int64_t kBytesOfToken = 4;  ///< about
+
+  /// Whether the held-out file would be nearer to its share with that many more tokens.
+  [[nodiscard]] bool is_short(int64_t tokens) const {
+    return held_out_ != nullptr &&
+           static_cast<double>(2 * held_out_->tokens() + tokens) <
+               2 * fraction_ * static_cast<double>(train_.tokens() + held_out_->tokens() + tokens);
+  }
+
+  void give(std::span<const int32_t> ids, bool holds_out, bool ends_document) {
+    TokenFileWriter& writer = holds_out ? *held_out_ : train_;
+    writer.append(ids);
+    if (ends_document) writer.end_document();
+  }
+
+  void take_stretches(const Passage& passage) {
+    const size_t stretch = std::clamp<int64_t>(share_bytes_ / (2 * kBytesOfToken), 16, 1024);
+    for (size_t at = 0; at < passage.ids.size(); at += stretch) {
+      const std::span<const int32_t> ids = passage.ids.subspan(at, std::min(stretch, passage.ids.size() - at));
+      const bool is_last = passage.ends_document && at + ids.size() == passage.ids.size();
+      const bool holds_out = !(starts_document_ && at == 0) && !is_last && is_short(std::ssize(ids));
+      give(ids, holds_out, holds_out || is_last);
+    }
+  }
+
   TokenFileWriter& train_;
   TokenFileWriter* held_out_;
   double fraction_;
-  int64_t seen_ = 0;
+  int64_t share_bytes_;
+  bool starts_document_ = true, is_holding_out_ = false;
 };
 
 /// A line that rewrites itself on a terminal, and one every ten seconds in a log.
@@ -74,18 +105,35 @@ class Meter {
   Clock::time_point shown_ = start_;
 };
 
-std::vector<Path> inputs_of(const Arguments& arguments) {
+bool is_token_file(const Path& path) {
+  try {
+    return TokenFile::open(path).has_value();
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+void check_outputs(const Arguments& arguments, const std::vector<Path>& words, const Path& tokenizer) {
+  std::vector<Input> inputs{{"--tokenizer", tokenizer}};
+  for (const char* name : kCompanionNames) inputs.push_back({"--tokenizer", model_folder(tokenizer) / name});
+  inputs.push_back({"--tokenizer", model_folder(tokenizer) / "config.json"});
+  // A shell's glob may have named the last output among the inputs, and that is refused too.
+  for (const Path& word : words) inputs.push_back({"the inputs", word == "-" ? Path("/dev/stdin") : word});
+  OutputGuard guard(std::move(inputs), arguments.has("force"));
+  for (const char* flag : {"output", "eval-output"}) {
+    if (arguments.has(flag)) guard.check(arguments.text(flag), fmt::format("--{}", flag), is_token_file);
+  }
+}
+
+std::vector<Path> texts_named_by(const std::vector<Path>& words) {
+  std::vector<std::string> notices;
+  const std::vector<std::vector<Path>> selected = select_files(words, "the inputs", {}, notices);
+  for (const std::string& notice : notices) fmt::print(stderr, "note: {}\n", notice);
   std::vector<Path> files;
-  for (const std::string& word : std::span(arguments.positional()).subspan(1)) {
-    for (const Path& file : word == "-" ? std::vector<Path>{word} : files_named_by(word, "the inputs")) {
-      const auto is_output = [&](const char* flag) {
-        std::error_code absent;
-        return std::filesystem::equivalent(file, arguments.text(flag), absent);
-      };
+  for (size_t i = 0; i < words.size(); ++i) {
+    for (const Path& file : selected[i]) {
       // A folder may hold the token files of an earlier run, or of other shards.
-      if (file != word && file.extension() == ".h5") continue;
-      if (is_output("output") || is_output("eval-output"))
-        refuse("{}: is both an input and an output; name another output", file.string());
+      if (file != words[i] && (file.extension() == ".h5" || is_token_file(file))) continue;
       if (is_csv(file))
         refuse("{}: is a table; give it to weft-train as it is, or write its text as JSON Lines", file.string());
       if (file != "-") File::open_input(file, "an input");
@@ -120,18 +168,13 @@ void tokenize_command(const Arguments& arguments) {
   if (fraction <= 0 || fraction >= 1) refuse("command line: --eval-fraction must be between 0 and 1");
   if (arguments.has("eval-fraction") && !arguments.has("eval-output"))
     refuse("command line: --eval-fraction needs --eval-output; name the held-out file");
-  for (const char* flag : {"output", "eval-output"}) {
-    if (arguments.has(flag)) check_can_write(arguments.text(flag), fmt::format("--{}", flag));
-  }
-  if (arguments.has("eval-output") &&
-      std::filesystem::weakly_canonical(std::filesystem::absolute(arguments.text("output"))) ==
-          std::filesystem::weakly_canonical(std::filesystem::absolute(arguments.text("eval-output"))))
-    refuse("command line: --output and --eval-output are one file; name two");
   DocumentOptions options{static_cast<int>(arguments.count("threads", usable_cores(read_node_limits()), 1, 4096)),
                           arguments.text("column", "text")};
-  std::vector<Path> files = inputs_of(arguments);
-  keep_shard(arguments.text("shard", "0/1"), files, options);
+  const std::vector<Path> words(arguments.positional().begin() + 1, arguments.positional().end());
   const ModelTokenizer tokenizer = given_tokenizer(arguments);
+  check_outputs(arguments, words, tokenizer.place());
+  std::vector<Path> files = texts_named_by(words);
+  keep_shard(arguments.text("shard", "0/1"), files, options);
 
   TokenFileWriter train(arguments.text("output"), tokenizer);
   std::optional<TokenFileWriter> held_out;
@@ -141,7 +184,7 @@ void tokenize_command(const Arguments& arguments) {
   double seconds = 0;
   {
     Meter meter(all_bytes);
-    Splitter splitter(train, held_out ? &*held_out : nullptr, fraction);
+    Splitter splitter(train, held_out ? &*held_out : nullptr, fraction, all_bytes / options.shards);
     options.progress = [&](int64_t bytes) { meter.show(bytes, train.tokens()); };
     tokenize_documents(files, tokenizer, options, [&](const Passage& passage) { splitter.take(passage); });
     if (!arguments.has("shard") && train.tokens() == 0)

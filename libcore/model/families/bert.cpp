@@ -30,6 +30,7 @@ struct Bert {
     config.allow_only_items("architectures",
                             {"BertForMaskedLM", "BertForSequenceClassification", "BertForPreTraining", "BertModel"});
     config.allow_only("position_embedding_type", {R"("absolute")"});
+    config.allow_only("add_cross_attention", {"false"});
     config.allow_only("is_decoder", {"false"});
     config.allow_only("is_causal", {"false"});
     if (hidden % heads != 0) config.reject("num_attention_heads", fmt::format("must divide the width, {}", hidden));

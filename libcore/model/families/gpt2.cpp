@@ -30,7 +30,7 @@ struct Gpt2 {
         scale_by_width(config.flag("scale_attn_weights", true)),
         scale_by_depth(config.flag("scale_attn_by_inverse_layer_idx", false)),
         tied(config.flag("tie_word_embeddings", true)) {
-    config.allow_only_items("architectures", {"GPT2LMHeadModel", "GPT2Model"});
+    config.allow_only("add_cross_attention", {"false"});
     if (hidden % heads != 0) {
       config.reject(spelling(config, "n_head", "num_attention_heads"),
                     fmt::format("must divide the width, {}", hidden));

@@ -4,9 +4,6 @@
 namespace weft {
 
 ModelSpec describe_llama(const Config& config) {
-  config.allow_only_items("architectures", {"LlamaForCausalLM", "LLaMAForCausalLM", "LlamaModel"});
-  config.allow_only_items("layer_types", {"full_attention"});
-  config.allow_only("sliding_window");
   Decoder llama(config, {.vocabulary = 32000, .inner = 11008, .context = 2048});
   llama.qkv_bias = llama.output_bias = config.flag("attention_bias", false);
   llama.mlp_bias = config.flag("mlp_bias", false);

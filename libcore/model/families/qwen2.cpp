@@ -4,8 +4,6 @@
 namespace weft {
 
 ModelSpec describe_qwen2(const Config& config) {
-  config.allow_only_items("architectures", {"Qwen2ForCausalLM", "Qwen2Model"});
-  config.allow_only("dual_chunk_attention_config");
   Decoder qwen(config, {.vocabulary = 151936, .inner = 22016, .context = 32768, .kv_heads = 32});
   qwen.qkv_bias = true;
   qwen.read_windows_by_layer(config);

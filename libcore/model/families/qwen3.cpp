@@ -4,8 +4,6 @@
 namespace weft {
 
 ModelSpec describe_qwen3(const Config& config) {
-  config.allow_only_items("architectures", {"Qwen3ForCausalLM", "Qwen3Model"});
-  config.allow_only("dual_chunk_attention_config");
   Decoder qwen(config, {.vocabulary = 151936, .inner = 22016, .context = 32768, .kv_heads = 32, .head_dim = 128});
   qwen.qkv_bias = qwen.output_bias = config.flag("attention_bias", false);
   qwen.normalises_heads = true;

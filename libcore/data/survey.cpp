@@ -1,0 +1,76 @@
+#include "data/survey.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "data/inputs.hpp"
+#include "data/token_file.hpp"
+
+namespace weft {
+namespace {
+
+constexpr const char* kTrainKey = "data.train";
+
+std::vector<Path> training_files(const std::vector<Path>& paths, const NotData& not_data) {
+  std::vector<std::string> notices;  // the rows' reader gives them
+  std::vector<Path> all;
+  for (const std::vector<Path>& files : select_files(paths, kTrainKey, not_data, notices))
+    all.insert(all.end(), files.begin(), files.end());
+  return all;
+}
+
+bool packs_several(const Record& record) {
+  if (!record.has("input_ids")) return false;
+  if (record.has("seq_lengths")) return record.object["seq_lengths"].size() > 1;
+  if (!record.has("position_ids")) return false;
+  const nlohmann::json& positions = record.object["position_ids"];
+  return std::count(positions.begin(), positions.end(), 1) > 1;
+}
+
+}  // namespace
+
+LabelCensus count_labels(const std::vector<Path>& paths, const NotData& not_data, const Columns& columns,
+                         bool with_ids) {
+  LabelCensus census;
+  for (const Path& path : training_files(paths, not_data)) {
+    if (!is_present(path) || TokenFile::open(path) || foreign_layout(path)) continue;
+    const FileStart start = start_of_rows(path, kTrainKey, columns.text);
+    bool has_ids = false;
+    start.visit_first([&](const Record& first) { has_ids = first.has("input_ids"); });
+    if (start.format == RowFormat::kText || (has_ids && !with_ids)) continue;
+    const MappedText file(path, kTrainKey);
+    // A large corpus is not parsed for a key that it nowhere spells.
+    const bool may_have_labels = file.text().find('"' + columns.label) != std::string_view::npos;
+    const RecordVisitor count = [&](const Record& record) {
+      const std::optional<std::string> key = label_key(record, columns);
+      if (key) census.add(record, *key);
+      return key || (may_have_labels && start.format == RowFormat::kJsonLines);
+    };
+    if (start.format == RowFormat::kCsv) {
+      for_each_csv_record(file.text(), file.name(), count);
+    } else {
+      for_each_json_record(file.text(), file.name(), 1, count);
+    }
+  }
+  return census;
+}
+
+bool come_packed(const std::vector<Path>& paths, const NotData& not_data) {
+  try {
+    return std::ranges::any_of(training_files(paths, not_data), [](const Path& path) {
+      if (!holds_json_lines(path, "", "")) return false;
+      const FileStart start = start_of_rows(path, kTrainKey, "");
+      if (start.text.find("\"input_ids\"") == std::string::npos) return false;
+      bool is_packed = false;
+      for_each_json_record(start.text, start.name, 1, [&](const Record& record) {
+        is_packed = packs_several(record);
+        return !is_packed;
+      });
+      return is_packed;
+    });
+  } catch (const InputError&) {
+    return false;  // the rows' reader meets it again, if the command needs them
+  }
+}
+
+}  // namespace weft

@@ -1,0 +1,165 @@
+#include "tokenizer/classes.hpp"
+
+namespace weft {
+namespace {
+
+using JsonTree = nlohmann::json;
+
+/// Leaves what already means the same, so that most files keep their bytes.
+void set_rule(JsonTree& tokenizer, const char* name, const JsonTree& wanted) {
+  const JsonTree own = tokenizer.value(name, JsonTree());
+  if (own == wanted) return;
+  if (!own.is_object() || !wanted.is_object() || own.value("type", JsonTree()) != wanted.at("type")) {
+    tokenizer[name] = wanted;
+    return;
+  }
+  for (const auto& [key, value] : wanted.items()) {
+    if (key != "trim_offsets" && (key != "use_regex" || own.contains(key))) tokenizer[name][key] = value;
+  }
+}
+
+void set_bpe_options(JsonTree& tokenizer, bool falls_back_to_bytes) {
+  JsonTree& model = tokenizer["model"];
+  for (const char* key : {"byte_fallback", "fuse_unk"}) {
+    if (model.value(key, JsonTree(false)) != falls_back_to_bytes) model[key] = falls_back_to_bytes;
+  }
+  if (model.contains("ignore_merges")) model["ignore_merges"] = false;
+  for (const char* key : {"dropout", "unk_token"}) {
+    if (model.contains(key) && (!falls_back_to_bytes || key == std::string_view("dropout"))) model[key] = nullptr;
+  }
+}
+
+JsonTree byte_level_rule(const Part& settings, bool splits) {
+  return {{"type", "ByteLevel"},
+          {"add_prefix_space", settings.flag("add_prefix_space", false)},
+          {"trim_offsets", splits},
+          {"use_regex", splits}};
+}
+
+/// [its text, its id].
+JsonTree special_token(const JsonTree& tokenizer, const Part& settings, const char* key) {
+  const std::string content = settings.text(key, "");
+  for (const JsonTree& token : tokenizer.value("added_tokens", JsonTree::array())) {
+    if (token.at("content") == content) return JsonTree::array({content, token.at("id")});
+  }
+  refuse("its class needs a {}, but the vocabulary has none; name one", key);
+}
+
+void rebuild_as_gpt2(JsonTree& tokenizer, const Part& settings) {
+  set_bpe_options(tokenizer, false);
+  set_rule(tokenizer, "normalizer", nullptr);
+  set_rule(tokenizer, "pre_tokenizer", byte_level_rule(settings, true));
+}
+
+void rebuild_as_neox(JsonTree& tokenizer, const Part& settings) {
+  rebuild_as_gpt2(tokenizer, settings);
+  set_rule(tokenizer, "normalizer", {{"type", "NFC"}});
+  set_rule(tokenizer, "post_processor", nullptr);
+}
+
+void rebuild_as_roberta(JsonTree& tokenizer, const Part& settings) {
+  rebuild_as_gpt2(tokenizer, settings);
+  set_rule(tokenizer, "post_processor",
+           {{"type", "RobertaProcessing"},
+            {"sep", special_token(tokenizer, settings, "sep_token")},
+            {"cls", special_token(tokenizer, settings, "cls_token")},
+            {"trim_offsets", true},
+            {"add_prefix_space", settings.flag("add_prefix_space", false)}});
+}
+
+void rebuild_as_qwen2(JsonTree& tokenizer, const Part& settings) {
+  constexpr const char* kWords =
+      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+  const JsonTree words{
+      {"type", "Split"}, {"pattern", {{"Regex", kWords}}}, {"behavior", "Isolated"}, {"invert", false}};
+  set_bpe_options(tokenizer, false);
+  set_rule(tokenizer, "normalizer", {{"type", "NFC"}});
+  set_rule(tokenizer, "pre_tokenizer",
+           {{"type", "Sequence"}, {"pretokenizers", JsonTree::array({words, byte_level_rule(settings, false)})}});
+}
+
+/// A legacy tokenizer marks a space after every special token too.
+template <bool kHasLegacy>
+void rebuild_as_llama(JsonTree& tokenizer, const Part& settings) {
+  const char* scheme = kHasLegacy && settings.flag("legacy", false) ? "always" : "first";
+  set_bpe_options(tokenizer, true);
+  set_rule(tokenizer, "normalizer", nullptr);
+  tokenizer["pre_tokenizer"] = {{"type", "Metaspace"},
+                                {"replacement", "▁"},
+                                {"prepend_scheme", settings.flag("add_prefix_space", true) ? scheme : "never"},
+                                {"split", false}};
+}
+
+JsonTree bert_frame(const JsonTree& opening, const JsonTree& separator) {
+  const auto slot = [](const char* kind, const JsonTree& id, int type) {
+    return JsonTree{{kind, {{"id", id}, {"type_id", type}}}};
+  };
+  JsonTree frame{{"type", "TemplateProcessing"}};
+  frame["single"] = frame["pair"] = JsonTree::array(
+      {slot("SpecialToken", opening[0], 0), slot("Sequence", "A", 0), slot("SpecialToken", separator[0], 0)});
+  frame["pair"].push_back(slot("Sequence", "B", 1));
+  frame["pair"].push_back(slot("SpecialToken", separator[0], 1));
+  for (const JsonTree& token : {opening, separator}) {
+    frame["special_tokens"][token[0].get<std::string>()] = {
+        {"id", token[0]}, {"ids", JsonTree::array({token[1]})}, {"tokens", JsonTree::array({token[0]})}};
+  }
+  return frame;
+}
+
+void rebuild_as_bert(JsonTree& tokenizer, const Part& settings) {
+  tokenizer["model"].update(JsonTree{{"unk_token", special_token(tokenizer, settings, "unk_token")[0]},
+                                     {"continuing_subword_prefix", "##"},
+                                     {"max_input_chars_per_word", 100}});
+  set_rule(
+      tokenizer, "normalizer",
+      {{"type", "BertNormalizer"},
+       {"clean_text", true},
+       {"handle_chinese_chars", settings.flag("tokenize_chinese_chars", true)},
+       {"strip_accents", settings.has("strip_accents") ? JsonTree(settings.flag("strip_accents", false)) : JsonTree()},
+       {"lowercase", settings.flag("do_lower_case", true)}});
+  set_rule(tokenizer, "pre_tokenizer", {{"type", "BertPreTokenizer"}});
+  tokenizer["post_processor"] =
+      bert_frame(special_token(tokenizer, settings, "cls_token"), special_token(tokenizer, settings, "sep_token"));
+}
+
+}  // namespace
+
+VocabularyKind vocabulary_kind(const nlohmann::json& tokenizer) {
+  const JsonTree& model = tokenizer.at("model");
+  if (!model.contains("merges"))
+    return model.value("type", JsonTree()) == "WordPiece" || model.contains("continuing_subword_prefix")
+               ? VocabularyKind::kWordPiece
+               : VocabularyKind::kOther;
+  if (tokenizer.value("pre_tokenizer", JsonTree()).dump().find("\"ByteLevel\"") != std::string::npos)
+    return VocabularyKind::kByteLevel;
+  return model.at("vocab").contains("▁") ? VocabularyKind::kSpaceMarks : VocabularyKind::kOther;
+}
+
+const std::vector<TokenizerClass>& tokenizer_classes() {
+  using enum VocabularyKind;
+  using Names = std::map<std::string, std::string>;
+  static const Names kOfGpt2{{"eos_token", "<|endoftext|>"}};
+  static const Names kOfLlama{{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
+  static const Names kOfBert{{"unk_token", "[UNK]"},
+                             {"sep_token", "[SEP]"},
+                             {"pad_token", "[PAD]"},
+                             {"cls_token", "[CLS]"},
+                             {"mask_token", "[MASK]"}};
+  static const Names kOfRoberta{{"bos_token", "<s>"},    {"eos_token", "</s>"},  {"unk_token", "<unk>"},
+                                {"sep_token", "</s>"},   {"pad_token", "<pad>"}, {"cls_token", "<s>"},
+                                {"mask_token", "<mask>"}};
+  static const std::vector<TokenizerClass> kClasses{
+      {{"BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer", "MobileBertTokenizer"},
+       kWordPiece,
+       kOfBert,
+       rebuild_as_bert},
+      {{"GPT2Tokenizer"}, kByteLevel, kOfGpt2, rebuild_as_gpt2},
+      {{"GPTNeoXTokenizer"}, kByteLevel, kOfGpt2, rebuild_as_neox},
+      {{"RobertaTokenizer", "BartTokenizer"}, kByteLevel, kOfRoberta, rebuild_as_roberta},
+      {{"Qwen2Tokenizer"}, kByteLevel, kOfGpt2, rebuild_as_qwen2},
+      {{"LlamaTokenizer"}, kSpaceMarks, kOfLlama, rebuild_as_llama<true>},
+      {{"CodeLlamaTokenizer"}, kSpaceMarks, kOfLlama, rebuild_as_llama<false>}};
+  return kClasses;
+}
+
+}  // namespace weft
