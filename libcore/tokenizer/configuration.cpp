@@ -58,6 +58,14 @@ const TokenizerClass* class_named(const std::string& name, const nlohmann::json&
          excerpt(name), kPlainClass);
 }
 
+/// SmolLM2 and StarCoder name GPT-2's class, but were trained with their tokenizer.json's own cuts at digits. Only
+/// Transformers 5 drops those.
+bool has_cuts_of_its_own(const std::string& name, const nlohmann::json& tokenizer, const Part& settings) {
+  const nlohmann::json cuts = tokenizer.value("pre_tokenizer", nlohmann::json());
+  return name == "GPT2Tokenizer" && !settings.flag("add_prefix_space", false) && cuts.is_object() &&
+         cuts.value("type", nlohmann::json()) == "Sequence";
+}
+
 std::string content_of(const Part& token) {
   return token.json->is_object() ? token.at("content").text() : token.text();
 }
@@ -217,7 +225,7 @@ ConfiguredTokenizer configure_tokenizer(const CompanionFiles& files, const std::
   try {
     const Part given{&settings, ""};
     const std::string name = class_to_use(given, place);
-    const TokenizerClass* rules = class_named(name, tokenizer);
+    const TokenizerClass* rules = has_cuts_of_its_own(name, tokenizer, given) ? nullptr : class_named(name, tokenizer);
     apply_settings(tokenizer, settings, rules, older_tokens);
     configured.config = config_naming(rules != nullptr ? name : "", config, tokenizer);
     const Part fallback{&special_tokens, ""};

@@ -89,6 +89,7 @@ class Peers(ProgramTest):
         pieces.train_from_iterator([mixed_text(1 << 16)], vocab_size=700, show_progress=False)
         pieces, of_bytes = json.loads(pieces.to_str()), byte_level(LLAMA3_WORDS, ignore_merges=True)
         fallback = with_byte_fallback(marks, None)
+        plain = of_bytes | {"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True}}
         listed = {str(token["id"]): {"content": token["content"], "special": True} for token in of_bytes["added_tokens"]}
         note = {"700": {"content": "<note>", "lstrip": True, "special": False}}
         ends = {"unk_token": None, "bos_token": None, "eos_token": "<|end_of_text|>", "pad_token": None}
@@ -103,7 +104,7 @@ class Peers(ProgramTest):
             ("llama", of_bytes, {"added_tokens_decoder": listed | note, "additional_special_tokens": ["<warp>"]}, {}),
             ("llama", of_bytes, {"pad_token": "<warp>"}, {"special_tokens_map.json": {"pad_token": "<note>"}}),
             ("llama", of_bytes, {}, {"special_tokens_map.json": {"additional_special_tokens": ["<warp>"]}}),
-            ("llama", of_bytes, {"tokenizer_class": "GPT2Tokenizer", "added_tokens_decoder": listed | note} | ends, {}),
+            ("llama", plain, {"tokenizer_class": "GPT2Tokenizer", "added_tokens_decoder": listed | note} | ends, {}),
             ("gpt2", of_bytes, {"add_prefix_space": True} | ends, {}),
             ("gpt2", of_bytes, {"tokenizer_class": "PreTrainedTokenizerFast", "add_prefix_space": True}, {}),
             ("gpt2", of_bytes, {"tokenizer_class": "GPTNeoXTokenizer"} | ends, {}),

@@ -134,7 +134,7 @@ class Objectives(RowsTest):
 
     def test_a_classifier_can_be_trained_as_a_masked_model(self):
         job = {"model_path": CASES / "bert-classify" / "model", "train_objective": "masked", "data_seq_len": 16}
-        self.assertIn("masked", self.task(self.rows({"input_ids": FIRST}), **job))
+        self.assertIn("masked", self.task(self.rows({"input_ids": FIRST}), data_mask_token=4, **job))
 
     def test_each_value_is_one_class(self):
         for labels, settings, classes in [
