@@ -22,6 +22,18 @@ class InputError : public Error {
   using Error::Error;
 };
 
+/// A failure that another host might not have. The run records the host, so that a later launch can leave it out.
+class HostError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A file system has failed, which says nothing of the file.
+class IoError : public HostError {
+ public:
+  using HostError::HostError;
+};
+
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
   throw Error(fmt::format(format, std::forward<Args>(args)...));

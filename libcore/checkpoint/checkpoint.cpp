@@ -1,29 +1,31 @@
 #include "checkpoint/checkpoint.hpp"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
+#include <bit>
+#include <thread>
 
-#include "base/json.hpp"
 #include "base/random.hpp"
 
 namespace weft {
 namespace {
 
+static_assert(std::endian::native == std::endian::little, "the file's floats are little-endian");
+
+constexpr const char* kVersionAttribute = "weft_checkpoint_version";
+constexpr const char* kHeaderAttribute = "header_bytes";
+constexpr const char* kChecksumAttribute = "checksum";
+constexpr const char* kRecordName = "/run";
+constexpr const char* kFilesPrefix = "/files/";
 constexpr int64_t kMostRecordBytes = int64_t{128} << 20;
+constexpr int64_t kMostHeaderBytes = int64_t{1} << 30;
+/// Enough for the root group's own metadata.
+constexpr int64_t kFirstRead = 1 << 16;
+constexpr int64_t kFloat = sizeof(float);
 
-/// Whatever goes wrong inside the file is damage.
-template <class Work>
-auto guarded(const Path& path, const Work& work) {
-  try {
-    return work();
-  } catch (const std::exception& error) {
-    throw DamagedCheckpoint(path, error.what());
-  }
-}
-
-Hdf5File open_file(const Path& path) {
-  File::open_input(path, "the checkpoint");
-  return guarded(path, [&] { return Hdf5File::open(path); });
-}
+class OtherVersion : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 std::string checked_text(const Hdf5File& file, const std::string& name, int64_t most_bytes) {
   std::string text = file.text(name, most_bytes);
@@ -31,124 +33,161 @@ std::string checked_text(const Hdf5File& file, const std::string& name, int64_t 
   return text;
 }
 
-/// Calls visit(key, field) for each of the fields that are plain numbers, and that a file may lack.
-template <class Record, class Visit>
-void for_each_number(Record& record, const Visit& visit) {
-  visit("first_step", record.first_step);
-  visit("first_row", record.first_row);
-  visit("weights_checksum", record.weights_checksum);
-  visit("rows_checksum", record.rows_checksum);
-  visit("origin_step", record.origin_step);
-  visit("origin_checksum", record.origin_checksum);
-  visit("context", record.context);
-  visit("best_step", record.best.step);
-  visit("best_loss", record.best.loss);
-  visit("best_is_extra", record.best.is_extra);
-  visit("held_out_checksum", record.best.held_out);
-  visit("pooled", record.data_place.is_pooled);
-  visit("mixture_taken", record.data_place.taken);
-}
-
-template <class Source, class Visit>
-void for_each_field(Source& source, const Visit& visit) {
-  visit("checksum", source.checksum);
-  visit("rows", source.rows);
-  visit("weight", source.weight);
-  visit("stream", source.stream);
-  visit("taken", source.taken);
-  visit("pool_rows", source.pool_rows);
-  visit("pool_first", source.pool_first);
-  visit("pool_next", source.pool_next);
-  visit("pool_end", source.pool_end);
-}
-
-auto reading(const Json& json) {
-  return [&json](const char* key, auto& field) { field = json.value(key, field); };
-}
-
-auto writing(Json& json) {
-  return [&json](const char* key, const auto& field) { json[key] = field; };
-}
-
-RunRecord read_record(const Hdf5File& file) {
-  const Json json = parse_json(checked_text(file, kRecordName, kMostRecordBytes), kRecordName);
-  RunRecord record{json.at("step"),
-                   json.at("rows_taken"),
-                   json.at("data_rows"),
-                   json.at("tokens") == "bytes",
-                   json.at("config"),
-                   json.at("job"),
-                   {},
-                   json.value("steps_skipped", int64_t{0}),
-                   json.value("nonfinite_streak", int64_t{0}),
-                   json.value("data_checksum", "")};
-  record.is_pretrained = json.value("pretrained", false);
-  if (json.contains("tokens_taken")) record.tokens_taken = json["tokens_taken"].get<int64_t>();
-  record.stop_tokens = json.value("stop_tokens", Ids());
-  for_each_number(record, reading(json));
-  for (const Json& source : json.value("sources", Json::array()))
-    for_each_field(record.data_place.sources.emplace_back(), reading(source));
-  for (const std::string& name : json.value("files", std::vector<std::string>())) {
-    if (is_companion_name(name)) record.files[name] = checked_text(file, kFilesPrefix + name, kMostTokenizerBytes);
-  }
-  for (const Json& name : json.at("tensors")) {
-    const Storage& tensor =
-        record.tensors.emplace_back(Storage{name, file.shape(kModelSection.prefix + name.get<std::string>())});
-    if (tensor.shape.empty() || tensor.shape.size() > 2 || product_of(tensor.shape) <= 0)
-      fail("{} is misshapen", tensor.name);
-    for (const Section& section : kSections) {
-      if (file.shape(section.prefix + tensor.name) != tensor.shape)
-        fail("{}{} is misshapen", section.prefix, tensor.name);
+/// Sets `values_at` to where the tensors' values start.
+std::string lay_out(const RunRecord& record, const std::vector<uint64_t>& checksums, int64_t& values_at) {
+  const Datasets datasets(record.tensors);
+  // More than a dataset's object header, its attribute, and its name in a heap and a tree that are half empty.
+  int64_t metadata_bytes = 1 << 14;
+  for (size_t i = 0; i < datasets.size(); ++i) metadata_bytes += 512 + 2 * std::ssize(datasets.tensor(i).name);
+  return Hdf5File::start_of(metadata_bytes, [&](const Hdf5File& file) {
+    file.add_attribute("/", kVersionAttribute, kCheckpointVersion);
+    file.add_attribute("/", kHeaderAttribute, values_at);
+    const auto add_text = [&](const std::string& name, const std::string& content) {
+      file.add_text(name, content);
+      file.add_attribute(name, kChecksumAttribute, hash_name(content));
+    };
+    for (const char* group : {"/model", "/optimizer"}) file.add_group(group);
+    add_text(kRecordName, to_json(record));
+    for (const auto& [name, content] : record.files) add_text(kFilesPrefix + name, content);
+    for (size_t i = 0; i < datasets.size(); ++i) {
+      file.add_tensor(datasets.name(i), datasets.tensor(i).shape);
+      file.add_attribute(datasets.name(i), kChecksumAttribute, checksums.at(i));
+      const int64_t offset = file.offset_of(datasets.name(i));
+      if (i == 0) values_at = offset;
+      if (offset != values_at + datasets.first(i) * kFloat || offset % kFloat != 0)
+        fail("HDF5 has put {} out of line", datasets.name(i));
     }
-  }
-  return record;
+  });
 }
 
 }  // namespace
 
-std::string to_json(const RunRecord& record) {
-  Json names = Json::array();
-  for (const Storage& tensor : record.tensors) names.push_back(tensor.name);
-  Json files = Json::array();
-  for (const auto& [name, content] : record.files) files.push_back(name);
-  Json json({{"step", record.step},
-             {"rows_taken", record.rows_taken},
-             {"data_rows", record.data_rows},
-             {"tokens", record.tokens_are_bytes ? "bytes" : "ids"},
-             {"config", record.config},
-             {"job", record.job},
-             {"tensors", names},
-             {"steps_skipped", record.steps_skipped},
-             {"nonfinite_streak", record.nonfinite_streak},
-             {"data_checksum", record.data_checksum},
-             {"files", files},
-             {"pretrained", record.is_pretrained},
-             {"stop_tokens", record.stop_tokens}});
-  if (record.tokens_taken) json["tokens_taken"] = *record.tokens_taken;
-  for_each_number(record, writing(json));
-  for (const SourcePlace& source : record.data_place.sources)
-    for_each_field(source, writing(json["sources"].emplace_back()));
-  return dump_json(json);
+Datasets::Datasets(std::vector<Storage> tensors, std::span<const Section> sections)
+    : tensors_(std::move(tensors)), sections_(sections) {
+  for (size_t i = 0; i < tensors_.size(); ++i) index_[tensors_[i].name] = i;
+  for (size_t i = 0; i < sections.size() * tensors_.size(); ++i)
+    starts_.push_back(starts_.back() + product_of(tensor(i).shape));
 }
 
-Checkpoint::Checkpoint(const Path& path) : path_(path), file_(open_file(path)) {
-  const uint64_t version = guarded(path, [&] { return file_.attribute("/", kVersionAttribute); });
-  if (version != kCheckpointVersion) {
-    refuse("{}: has format version {}, and this weft reads version {}; use a newer weft", path.string(), version,
-           kCheckpointVersion);
+void Datasets::for_each_part(int64_t first, std::span<float> values,
+                             const std::function<void(size_t, int64_t, std::span<float>)>& visit) const {
+  for (size_t dataset = std::ranges::upper_bound(starts_, first) - starts_.begin() - 1; !values.empty(); ++dataset) {
+    const int64_t count = std::min(std::ssize(values), starts_.at(dataset + 1) - first);
+    visit(dataset, first - starts_[dataset], values.first(count));
+    values = values.subspan(count);
+    first += count;
   }
-  record_ = guarded(path, [&] { return read_record(file_); });
+}
+
+void Datasets::add_to(std::vector<uint64_t>& checksums, int64_t first, std::span<float> values) const {
+  for_each_part(first, values, [&](size_t dataset, int64_t position, std::span<float> own) {
+    checksums[dataset] += checksum(position, own);
+  });
+}
+
+int64_t checkpoint_header_bytes(const RunRecord& record) {
+  int64_t values_at = 0;
+  lay_out(record, std::vector<uint64_t>(kSections.size() * record.tensors.size()), values_at);
+  return values_at;
+}
+
+std::string checkpoint_header(const RunRecord& record, const std::vector<uint64_t>& checksums, int64_t header_bytes) {
+  int64_t values_at = header_bytes;
+  std::string header = lay_out(record, checksums, values_at);
+  if (values_at != header_bytes || header.find_first_not_of('\0', header_bytes) != std::string::npos)
+    fail("HDF5 has put metadata among the values");
+  header.resize(header_bytes);
+  return header;
+}
+
+Checkpoint::Checkpoint(const Path& path, std::string header)
+    : file_(File::open_input(path, "the checkpoint")), header_(std::move(header)) {
+  if (read_header()) return;
+  header_.clear();
+  for (size_t failures = 0;; std::this_thread::sleep_for(kRetryPauses.at(failures++))) {
+    try {
+      read_contents(Hdf5File::open(path));
+      return;
+    } catch (const IoError& error) {
+      if (failures == kRetryPauses.size()) throw IoError(path.string() + ": " + error.what());
+    } catch (const OtherVersion&) {
+      throw;
+    } catch (const std::bad_alloc&) {
+      throw;
+    } catch (const std::exception& error) {
+      throw DamagedCheckpoint(path, error.what());
+    }
+  }
+}
+
+/// HDF5 would read each tensor's metadata with a call of its own.
+bool Checkpoint::read_header() {
+  const auto read_up_to = [&](int64_t bytes) {
+    const int64_t done = std::ssize(header_);
+    header_.resize(std::min({bytes, file_.size(), kMostHeaderBytes}));
+    if (std::ssize(header_) > done) file_.read_at(done, std::ssize(header_) - done, &header_[done]);
+  };
+  try {
+    if (header_.empty()) {
+      read_up_to(kFirstRead);
+      read_up_to(static_cast<int64_t>(Hdf5File::open_start(header_).attribute("/", kHeaderAttribute)));
+    }
+    read_contents(Hdf5File::open_start(header_));
+    return true;
+  } catch (const IoError&) {
+    throw;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+void Checkpoint::read_contents(const Hdf5File& file) {
+  if (const uint64_t version = file.attribute("/", kVersionAttribute); version != kCheckpointVersion) {
+    throw OtherVersion(fmt::format("{}: has format version {}, and this weft reads version {}; use a newer weft",
+                                   path().string(), version, kCheckpointVersion));
+  }
+  record_ = parse_run_record(checked_text(file, kRecordName, kMostRecordBytes));
+  for (auto& [name, content] : record_.files) content = checked_text(file, kFilesPrefix + name, kMostTokenizerBytes);
+  if (record_.tensors.empty()) fail("it has no tensors");
+  const int64_t size = file_.size();
+  for (Storage& tensor : record_.tensors) {
+    tensor.shape = file.shape(kModelSection.prefix + tensor.name);
+    if (tensor.shape.empty() || tensor.shape.size() > 2 || product_of(tensor.shape) <= 0)
+      fail("{} is misshapen", tensor.name);
+    if (product_of(tensor.shape) > size) fail("it is cut short");
+  }
+  datasets_ = Datasets(record_.tensors);
+  offsets_.clear();
+  checksums_.clear();
+  for (size_t i = 0; i < datasets_.size(); ++i) {
+    const std::string name = datasets_.name(i);
+    if (file.shape(name) != datasets_.tensor(i).shape || !file.holds_floats(name)) fail("{} is misshapen", name);
+    offsets_.push_back(file.offset_of(name));
+    checksums_.push_back(file.attribute(name, kChecksumAttribute));
+    if (offsets_[i] > size - product_of(datasets_.tensor(i).shape) * kFloat) fail("it is cut short");
+  }
+}
+
+void Checkpoint::read(int64_t first, std::span<float> values) const {
+  int64_t offset = 0;
+  int64_t bytes = 0;
+  float* out = values.data();
+  datasets_.for_each_part(first, values, [&](size_t dataset, int64_t position, std::span<float> own) {
+    if (offsets_[dataset] + position * kFloat != offset + bytes) {
+      file_.read_at(offset, std::exchange(bytes, 0), out);
+      offset = offsets_[dataset] + position * kFloat;
+      out = own.data();
+    }
+    bytes += std::ssize(own) * kFloat;
+  });
+  file_.read_at(offset, bytes, out);
 }
 
 void Checkpoint::read(const Section& section, const Storage& tensor, const Region& region,
                       std::span<float> values) const {
-  guarded(path_, [&] { file_.read(section.prefix + tensor.name, region, values); });
-}
-
-void Checkpoint::check(const Section& section, const Storage& tensor, uint64_t found) const {
-  const std::string name = section.prefix + tensor.name;
-  guarded(path_, [&] {
-    if (file_.attribute(name, kChecksumAttribute) != found) fail("{} fails its checksum", name);
+  const int64_t origin = datasets_.first(datasets_.of(section, tensor));
+  for_each_run(tensor, region, [&](int64_t position, int64_t at, int64_t count) {
+    read(origin + position, values.subspan(at, count));
   });
 }
 
@@ -164,15 +203,18 @@ void Checkpoint::stream(const Section& section, const Storage& tensor, const Val
   check(section, tensor, sum);
 }
 
+void Checkpoint::check(const Section& section, const Storage& tensor, uint64_t found) const {
+  if (found != checksums_[datasets_.of(section, tensor)])
+    throw DamagedCheckpoint(path(), section.prefix + tensor.name + " fails its checksum");
+}
+
 void Checkpoint::verify(const Section& section) const {
   for (const Storage& tensor : record_.tensors) stream(section, tensor, [](std::span<const float> /*values*/) {});
 }
 
 uint64_t Checkpoint::weights_checksum() const {
   uint64_t sum = 0;
-  for (const Storage& tensor : record_.tensors)
-    sum = fold(sum,
-               guarded(path_, [&] { return file_.attribute(kModelSection.prefix + tensor.name, kChecksumAttribute); }));
+  for (size_t i = 0; i < record_.tensors.size(); ++i) sum = fold(sum, checksums_[i]);
   return sum;
 }
 

@@ -2,22 +2,19 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "base/error.hpp"
 #include "checkpoint/pieces.hpp"
-#include "data/order.hpp"
+#include "checkpoint/run_record.hpp"
+#include "io/hdf5.hpp"
 #include "io/safetensors.hpp"
-#include "tokenizer/model_tokenizer.hpp"
 
 namespace weft {
 
 inline constexpr uint64_t kCheckpointVersion = 1;
-inline constexpr const char* kVersionAttribute = "weft_checkpoint_version";
-inline constexpr const char* kChecksumAttribute = "checksum";
-inline constexpr const char* kRecordName = "/run";
-inline constexpr const char* kFilesPrefix = "/files/";
 
 /// A group of the file, with one dataset for each of the model's tensors.
 struct Section {
@@ -29,43 +26,40 @@ inline constexpr std::array kSections{Section{"/model/", &Chunk::master},
                                       Section{"/optimizer/exp_avg_sq/", &Chunk::second_moment}};
 inline constexpr const Section& kModelSection = kSections[0];
 
-/// The checkpoint with the lowest held-out loss so far.
-struct BestCheckpoint {
-  int64_t step = 0;  ///< 0 for none
-  double loss = 0;
-  bool is_extra = false;  ///< whether it was saved only for that, and so goes when another is better
-  uint64_t held_out = 0;  ///< a checksum of the rows that the loss is on
+/// The tensors' datasets, numbered section by section, and their values as one run.
+class Datasets {
+ public:
+  Datasets() = default;
+  explicit Datasets(std::vector<Storage> tensors, std::span<const Section> sections = kSections);
+
+  [[nodiscard]] std::span<const Section> sections() const { return sections_; }
+  [[nodiscard]] size_t size() const { return starts_.size() - 1; }
+  [[nodiscard]] size_t of(const Section& section, const Storage& tensor) const {
+    return (&section - kSections.data()) * tensors_.size() + index_.at(tensor.name);
+  }
+  [[nodiscard]] const Section& section(size_t dataset) const { return sections_[dataset / tensors_.size()]; }
+  [[nodiscard]] const Storage& tensor(size_t dataset) const { return tensors_[dataset % tensors_.size()]; }
+  [[nodiscard]] std::string name(size_t dataset) const { return section(dataset).prefix + tensor(dataset).name; }
+  [[nodiscard]] int64_t first(size_t dataset) const { return starts_[dataset]; }
+  [[nodiscard]] int64_t elements() const { return starts_.back(); }
+
+  /// Calls visit(dataset, position in it, values) for each dataset's part of the values from `first` on.
+  void for_each_part(int64_t first, std::span<float> values,
+                     const std::function<void(size_t, int64_t, std::span<float>)>& visit) const;
+  /// Adds to each dataset's checksum.
+  void add_to(std::vector<uint64_t>& checksums, int64_t first, std::span<float> values) const;
+
+ private:
+  std::vector<Storage> tensors_;
+  std::span<const Section> sections_;
+  std::map<std::string, size_t> index_;
+  std::vector<int64_t> starts_{0};
 };
 
-/// All that a checkpoint holds besides tensors.
-struct RunRecord {
-  int64_t step = 0;
-  int64_t rows_taken = 0;  ///< by all steps so far; the next step goes on from here, whatever its batch
-  int64_t data_rows = 0;
-  bool tokens_are_bytes = false;
-  std::string config;  ///< the model's config.json
-  std::string job;     ///< TOML, with every default filled in
-  std::vector<Storage> tensors;
-  int64_t steps_skipped = 0;       ///< that made no update
-  int64_t nonfinite_streak = 0;    ///< of the last steps
-  std::string data_checksum = {};  ///< empty in a file that has none
-  CompanionFiles files = {};
-  bool is_pretrained = false;  ///< whether the first run started from published weights
-
-  // A file may lack any of the rest.
-  std::optional<int64_t> tokens_taken = std::nullopt;
-  DataPlace data_place = {};
-  int64_t first_step = 0, first_row = 0;  ///< where its length and schedule count from: for a branch, the branch
-  uint64_t weights_checksum = 0;          ///< of model.path's weights, if it started from them
-  uint64_t rows_checksum = 0;             ///< of some training rows' tokens
-  int64_t origin_step = 0;                ///< these two are of the checkpoint that it branched from
-  uint64_t origin_checksum = 0;
-  int64_t context = 0;   ///< the longest data.seq_len that it has had
-  Ids stop_tokens = {};  ///< that its documents and answers ended in
-  BestCheckpoint best = {};
-};
-
-std::string to_json(const RunRecord& record);
+/// All of a checkpoint's bytes that come before its tensors' values, which follow as Datasets orders them. Its size
+/// does not depend on the checksums.
+std::string checkpoint_header(const RunRecord& record, const std::vector<uint64_t>& checksums, int64_t header_bytes);
+int64_t checkpoint_header_bytes(const RunRecord& record);
 
 /// A checkpoint that is cut short or fails a checksum. An earlier one may still be whole.
 class DamagedCheckpoint : public InputError {
@@ -79,14 +73,24 @@ class DamagedCheckpoint : public InputError {
   }
 };
 
-/// Reads without MPI, so any number of ranks or a login node may open one.
+/// Reads without MPI, so any number of ranks or a login node may open one. Only what the file holds can make it
+/// damaged; a file system that keeps failing gives an IoError.
 class Checkpoint {
  public:
-  explicit Checkpoint(const Path& path);
+  /// With the `header` that another process has read from it, opening it reads nothing.
+  explicit Checkpoint(const Path& path, std::string header = {});
 
-  [[nodiscard]] const Path& path() const { return path_; }
+  [[nodiscard]] const Path& path() const { return file_.path(); }
   [[nodiscard]] const RunRecord& record() const { return record_; }
+  /// Empty for a file whose metadata lies among its values.
+  [[nodiscard]] const std::string& header() const { return header_; }
+  /// Of its first value, in elements.
+  [[nodiscard]] int64_t start() const { return offsets_.at(0) / int64_t{sizeof(float)}; }
+  /// By dataset.
+  [[nodiscard]] const std::vector<uint64_t>& checksums() const { return checksums_; }
 
+  /// Some of all its values, as Datasets orders them, in as few calls as their places allow.
+  void read(int64_t first, std::span<float> values) const;
   void read(const Section& section, const Storage& tensor, const Region& region, std::span<float> values) const;
   /// Throws unless this is the checksum that the file records.
   void check(const Section& section, const Storage& tensor, uint64_t found) const;
@@ -98,9 +102,16 @@ class Checkpoint {
   [[nodiscard]] uint64_t weights_checksum() const;
 
  private:
-  Path path_;
-  Hdf5File file_;
+  void read_contents(const Hdf5File& file);
+  /// Returns whether it has a header, and that is whole.
+  bool read_header();
+
+  File file_;
+  std::string header_;
   RunRecord record_;
+  Datasets datasets_;
+  std::vector<int64_t> offsets_;  ///< these two by dataset
+  std::vector<uint64_t> checksums_;
 };
 
 /// It does not check them.

@@ -102,7 +102,24 @@ Spot spot_of(const Operand& operand, const RankState& state) {
           state.stage().is_stored(operand)};
 }
 
+void write_operand(const RankState& state, const Operand& to, const Pitch& pitch, const Piece& piece,
+                   std::span<const float> values) {
+  if (!to.present()) return;
+  if (!pitch.is_strided()) return state.arena.write(spot_of(to, state), to.type.dtype, piece.local_first, values);
+  std::vector<float> all(pitch.extent(std::ssize(values)));
+  state.arena.read(spot_of(to, state), to.type.dtype, piece.local_first, all);
+  for (int64_t row = 0; row < piece.region.rows.count; ++row)
+    std::copy_n(&values[row * pitch.width], pitch.width, &all[row * pitch.stride]);
+  state.arena.write(spot_of(to, state), to.type.dtype, piece.local_first, all);
+}
+
 }  // namespace
+
+int64_t Region::elements() const {
+  int64_t width = 0;
+  for (const Interval& interval : columns) width += interval.count;
+  return rows.count * width;
+}
 
 std::vector<Piece> pieces_of(const ParameterShard& shard, const Program& program, int rank) {
   const Mesh& mesh = program.mesh;
@@ -132,6 +149,27 @@ std::vector<Piece> pieces_of(const Storage& whole_tensor) {
   return cut({{0, whole_tensor.rows()}}, {{0, whole_tensor.columns()}}, whole_tensor.rows());
 }
 
+std::vector<Piece> pieces_within(const ParameterShard& shard, const Piece& piece, const Interval& positions) {
+  const Region& region = piece.region;
+  const int64_t stride = shard.parameter.storage.columns();
+  const int64_t width = region.elements() / region.rows.count;
+  const auto elements_before = [&](int64_t position) {
+    const int64_t at = std::clamp<int64_t>(position - region.rows.first * stride, 0, region.rows.count * stride);
+    int64_t count = at / stride * width;
+    for (const Interval& run : region.columns) count += std::clamp<int64_t>(at % stride - run.first, 0, run.count);
+    return count;
+  };
+  const int64_t first = elements_before(positions.first);
+  std::vector<Piece> inside =
+      clipped({{0, region}}, {first, elements_before(positions.first + positions.count) - first});
+  const Pitch pitch = pitch_of(shard, piece);
+  for (Piece& part : inside) {
+    const int64_t own = first + part.local_first;
+    part.local_first = piece.local_first + (pitch.is_strided() ? own / width * pitch.stride + own % width : own);
+  }
+  return inside;
+}
+
 void for_each_run(const Storage& storage, const Region& region,
                   const std::function<void(int64_t, int64_t, int64_t)>& visit) {
   const int64_t stride = storage.columns();
@@ -145,14 +183,18 @@ void for_each_run(const Storage& storage, const Region& region,
   }
 }
 
+uint64_t checksum(int64_t first_position, std::span<const float> values) {
+  uint64_t sum = 0;
+  for (size_t i = 0; i < values.size(); ++i) sum += fold(std::bit_cast<uint32_t>(values[i]), first_position + i);
+  return sum;
+}
+
 uint64_t checksum(const Storage& storage, const Region& region, std::span<const float> values) {
-  uint64_t total = 0;
+  uint64_t sum = 0;
   for_each_run(storage, region, [&](int64_t position, int64_t at, int64_t count) {
-    uint64_t sum = 0;
-    for (int64_t i = 0; i < count; ++i) sum += fold(std::bit_cast<uint32_t>(values[at + i]), position + i);
-    total += sum;
+    sum += checksum(position, values.subspan(at, count));
   });
-  return total;
+  return sum;
 }
 
 void RankState::read(const ParameterShard& shard, StateKind kind, const Piece& piece, std::span<float> values) const {
@@ -174,27 +216,19 @@ void RankState::read(const ParameterShard& shard, StateKind kind, const Piece& p
 void RankState::write(const ParameterShard& shard, StateKind kind, const Piece& piece,
                       std::span<const float> values) const {
   beat();
-  const Operand& to = stage().chunks[shard.chunk].*kind;
-  if (!to.present()) return;
-  const Pitch pitch = pitch_of(shard, piece);
-  if (!pitch.is_strided()) return arena.write(spot_of(to, *this), to.type.dtype, piece.local_first, values);
-  std::vector<float> all(pitch.extent(std::ssize(values)));
-  arena.read(spot_of(to, *this), to.type.dtype, piece.local_first, all);
-  for (int64_t row = 0; row < piece.region.rows.count; ++row)
-    std::copy_n(&values[row * pitch.width], pitch.width, &all[row * pitch.stride]);
-  arena.write(spot_of(to, *this), to.type.dtype, piece.local_first, all);
+  const Chunk& chunk = stage().chunks[shard.chunk];
+  write_operand(*this, chunk.*kind, pitch_of(shard, piece), piece, values);
+  if (kind == &Chunk::master && chunk.weight.buffer != chunk.master.buffer)
+    write_operand(*this, chunk.weight, pitch_of(shard, piece), piece, values);
 }
 
 void fill_state(const RankState& state, StateKind kind, const PieceReader& read) {
   std::vector<float> values;
   for (const ParameterShard& shard : state.stage().parameters) {
-    const Chunk& chunk = state.stage().chunks[shard.chunk];
     for (const Piece& piece : pieces_of(shard, state.program, state.rank)) {
       values.resize(piece.region.elements());
       read(shard.parameter, piece, values);
       state.write(shard, kind, piece, values);
-      if (kind == &Chunk::master && chunk.weight.buffer != chunk.master.buffer)
-        state.write(shard, &Chunk::weight, piece, values);
     }
   }
 }

@@ -5,11 +5,23 @@
 #include <span>
 #include <vector>
 
-#include "io/hdf5.hpp"
 #include "runtime/arena.hpp"
 #include "runtime/progress.hpp"
 
 namespace weft {
+
+struct Interval {
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+/// Some columns of consecutive rows of a matrix, in row-major order. A vector is a matrix of one column.
+struct Region {
+  Interval rows;
+  std::vector<Interval> columns;
+
+  [[nodiscard]] int64_t elements() const;
+};
 
 /// A bounded run of a shard's elements, and the region of the stored tensor that they are.
 struct Piece {
@@ -22,6 +34,9 @@ struct Piece {
 std::vector<Piece> pieces_of(const ParameterShard& shard, const Program& program, int rank);
 std::vector<Piece> pieces_of(const Storage& whole_tensor);
 
+/// What a piece of the shard has of these consecutive positions of the stored tensor.
+std::vector<Piece> pieces_within(const ParameterShard& shard, const Piece& piece, const Interval& positions);
+
 /// Calls visit(position in the stored tensor, position in the region, count) for each contiguous run.
 void for_each_run(const Storage& storage, const Region& region,
                   const std::function<void(int64_t, int64_t, int64_t)>& visit);
@@ -29,6 +44,8 @@ void for_each_run(const Storage& storage, const Region& region,
 /// The wrapping sum of fold(bits, position) over the region's elements. Regions that tile a tensor add up to its
 /// checksum.
 uint64_t checksum(const Storage& storage, const Region& region, std::span<const float> values);
+/// The same for consecutive elements.
+uint64_t checksum(int64_t first_position, std::span<const float> values);
 
 /// One of the tensors that a parameter has in training.
 using StateKind = Operand Chunk::*;
@@ -46,13 +63,14 @@ struct RankState {
   }
   /// State that the parameter lacks, such as a frozen one's moments, reads as zeros and takes no writes.
   void read(const ParameterShard& shard, StateKind kind, const Piece& piece, std::span<float> values) const;
+  /// Writing the masters writes the weights too, with or without optimizer state.
   void write(const ParameterShard& shard, StateKind kind, const Piece& piece, std::span<const float> values) const;
 };
 
 /// Gives the values of one piece of a parameter.
 using PieceReader = std::function<void(const Parameter&, const Piece&, std::span<float>)>;
 
-/// Fills one kind of state on this rank. Filling the masters fills the weights too, with or without optimizer state.
+/// Fills one kind of state on this rank.
 void fill_state(const RankState& state, StateKind kind, const PieceReader& read);
 
 }  // namespace weft

@@ -3,62 +3,18 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <cstring>
-#include <map>
 
 #include "base/atomic_file.hpp"
 #include "base/clock.hpp"
-#include "base/random.hpp"
+#include "checkpoint/exchange.hpp"
 
 namespace weft {
 namespace {
 
-/// Numbers the tensors' datasets, section by section.
-class Datasets {
- public:
-  explicit Datasets(const std::vector<Storage>& tensors) : tensors_(tensors) {
-    for (size_t i = 0; i < tensors.size(); ++i) index_[tensors[i].name] = i;
-  }
-
-  [[nodiscard]] size_t size() const { return kSections.size() * tensors_.size(); }
-  [[nodiscard]] size_t of(const Section& section, const Storage& tensor) const {
-    return (&section - kSections.data()) * tensors_.size() + index_.at(tensor.name);
-  }
-  [[nodiscard]] const Section& section(size_t dataset) const { return kSections.at(dataset / tensors_.size()); }
-  [[nodiscard]] const Storage& tensor(size_t dataset) const { return tensors_[dataset % tensors_.size()]; }
-  [[nodiscard]] std::string name(size_t dataset) const { return section(dataset).prefix + tensor(dataset).name; }
-
- private:
-  const std::vector<Storage>& tensors_;
-  std::map<std::string, size_t> index_;
-};
-
-/// `sums` has this rank's share of the first datasets' checksums.
-void check_sums(const World& world, const Checkpoint& checkpoint, const Datasets& datasets,
-                std::vector<uint64_t> sums) {
-  world.sum(sums);
-  world.on_root([&] {
-    for (size_t i = 0; i < sums.size(); ++i) checkpoint.check(datasets.section(i), datasets.tensor(i), sums[i]);
-  });
-}
-
-/// Calls visit(section, shard, piece).
-template <class Visit>
-void for_each_owned_piece(const RankState& state, const Visit& visit) {
-  for (const Section& section : kSections) {
-    for (const ParameterShard& shard : state.stage().parameters) {
-      for (const Piece& piece : pieces_of(shard, state.program, state.rank)) {
-        if (piece.is_owned) visit(section, shard, piece);
-      }
-    }
-  }
-}
-
-class NotFinite : public Error {
- public:
-  explicit NotFinite(const Storage& tensor) : Error(tensor.name + kEnding) {}
-  static constexpr const char* kEnding = " is not finite";
-};
+constexpr int64_t kValueBytes = sizeof(float);
+/// So that no one sync takes long enough to pass for a hang.
+constexpr int64_t kBlocksBetweenSyncs = 64;
+constexpr const char* kNotFinite = " is not finite";
 
 void check_finite(const Storage& tensor, std::span<const float> values) {
   int broken = 0;
@@ -66,206 +22,144 @@ void check_finite(const Storage& tensor, std::span<const float> values) {
 #pragma omp simd reduction(| : broken)
   for (size_t i = 0; i < values.size(); ++i)
     broken |= first[i] - first[i] == 0 ? 0 : 1;  // NOLINT(misc-redundant-expression)
-  if (broken != 0) throw NotFinite(tensor);
-}
-
-Hdf5File lay_out(const World& world, const RunRecord& record, const Datasets& datasets, const Path& path,
-                 const IoHints& hints) {
-  const std::string text = world.broadcast(to_json(record));  // the job's absolute paths may differ by node
-  Hdf5File file = Hdf5File::create_together(path, hints);
-  file.add_attribute("/", kVersionAttribute, kCheckpointVersion);
-  const auto add_text = [&](const std::string& name, const std::string& content) {
-    file.add_text(name, content, world.is_root() && !content.empty());
-    file.add_attribute(name, kChecksumAttribute, hash_name(content));
-  };
-  add_text(kRecordName, text);
-  for (const auto& [name, content] : record.files) add_text(kFilesPrefix + name, content);
-  for (size_t i = 0; i < datasets.size(); ++i) file.add_tensor(datasets.name(i), datasets.tensor(i).shape);
-  return file;
-}
-
-void add_checksums(Hdf5File file, const Datasets& datasets, const std::vector<uint64_t>& sums) {
-  for (size_t i = 0; i < sums.size(); ++i) file.add_attribute(datasets.name(i), kChecksumAttribute, sums[i]);
-  file.close();
-}
-
-/// Its pages then leave the cache, so that reading back reads the disk.
-void sync_and_forget(const File& file) {
-  file.sync();
-  posix_fadvise(file.descriptor(), 0, 0, POSIX_FADV_DONTNEED);  // only advice
-}
-
-void write_file(const World& world, const RankState& state, const RunRecord& record, const Path& path,
-                const IoHints& hints) {
-  const Datasets datasets(record.tensors);
-  Hdf5File file = lay_out(world, record, datasets, path, hints);
-  std::vector<uint64_t> sums(datasets.size());
-  std::vector<float> values;
-  world.together([&] {
-    for_each_owned_piece(state, [&](const Section& section, const ParameterShard& shard, const Piece& piece) {
-      const Storage& tensor = shard.parameter.storage;
-      values.resize(piece.region.elements());
-      state.read(shard, section.kind, piece, values);
-      if (&section == &kModelSection) check_finite(tensor, values);
-      file.write(section.prefix + tensor.name, piece.region, values);
-      sums[datasets.of(section, tensor)] += checksum(tensor, piece.region, values);
-    });
-  });
-  world.sum(sums);
-  add_checksums(std::move(file), datasets, sums);
-  world.together([&] { sync_and_forget(File::open(path, O_RDONLY)); });  // each node has its own cache
-}
-
-/// MPI-IO libraries have been known to lose writes without an error.
-void read_back(const World& world, const RankState& state, const RunRecord& record, const Path& path) {
-  const Datasets datasets(record.tensors);
-  std::optional<Checkpoint> written;
-  std::vector<uint64_t> sums(datasets.size());
-  std::vector<float> values;
-  world.together([&] {
-    const Checkpoint& checkpoint = written.emplace(path);
-    for_each_owned_piece(state, [&](const Section& section, const ParameterShard& shard, const Piece& piece) {
-      const Storage& tensor = shard.parameter.storage;
-      values.resize(piece.region.elements());
-      checkpoint.read(section, tensor, piece.region, values);
-      sums[datasets.of(section, tensor)] += checksum(tensor, piece.region, values);
-      state.beat();
-    });
-  });
-  check_sums(world, written.value(), datasets, sums);
-}
-
-void remove_partial(const Path& path) {
-  std::error_code ignored;
-  std::filesystem::remove(partial_name(path), ignored);
-}
-
-/// After a failure of HDF5's, MPI cannot be shut down.
-void as_part_of_saving(const Path& path, const std::function<void()>& work) {
-  const auto give_up = [&](const std::string& cause) {
-    remove_partial(path);
-    return fmt::format("{}: the save failed: {}; {}, then run again to resume from the last checkpoint", path.string(),
-                       cause,
-                       cause.find(NotFinite::kEnding) != std::string::npos ? "lower optimizer.lr"
-                                                                           : "check the disk's space and quota");
-  };
-  try {
-    work();
-  } catch (const SharedFailure& failure) {
-    throw SharedFailure(give_up(failure.what()), kExitFailure, Ending::kAbort);
-  } catch (const std::exception& error) {
-    throw Error(give_up(error.what()));
-  }
+  if (broken != 0) throw Error(tensor.name + kNotFinite);
 }
 
 }  // namespace
 
-IoHints hints_for(int64_t bytes, const std::vector<std::string>& asked) {
-  constexpr int64_t kMostStripes = 64;
-  IoHints hints;
-  if (const int64_t stripes = std::min(kMostStripes, bytes >> 30); stripes > 1)
-    hints = {{"striping_factor", std::to_string(stripes)}, {"striping_unit", std::to_string(4 << 20)}};
-  for (const std::string& hint : asked) hints[hint.substr(0, hint.find('='))] = hint.substr(hint.find('=') + 1);
-  return hints;
+Save::Save(const World& world, const RankState& state, RunRecord record, Path path, const IoHints& hints,
+           std::span<float> snapshot)
+    : world_(world),
+      state_(state),
+      record_(std::move(record)),
+      path_(std::move(path)),
+      datasets_(record_.tensors),
+      snapshot_(snapshot),
+      shares_(datasets_.elements(), world.size()),
+      written_(datasets_.size()),
+      found_(datasets_.size()) {
+  explaining([&] { begin(hints); });
 }
 
-void save_checkpoint(const World& world, const RankState& state, const RunRecord& record, const Path& path,
-                     const IoHints& hints) {
-  as_part_of_saving(path, [&] {
-    write_file(world, state, record, partial_name(path), hints);
-    read_back(world, state, record, partial_name(path));
-    world.on_root([&] { publish(path); });
-  });
+Save::~Save() {
+  if (!is_named_) give_up();
 }
 
-BackgroundSave::BackgroundSave(const World& world, const RankState& state, RunRecord record, Path path,
-                               const IoHints& hints, std::span<float> snapshot)
-    : world_(world), record_(std::move(record)), path_(std::move(path)) {
-  const Datasets datasets(record_.tensors);
-  sums_.resize(datasets.size());
-  as_part_of_saving(path_, [&] {
-    Hdf5File file = lay_out(world, record_, datasets, partial_name(path_), hints);
-    for (size_t i = 0; i < datasets.size(); ++i) offsets_.push_back(file.offset_of(datasets.name(i)));
-    file.close();
-    world.together([&] {
-      for_each_owned_piece(state, [&](const Section& section, const ParameterShard& shard, const Piece& piece) {
-        if (piece.region.elements() > std::ssize(snapshot)) fail("the snapshot is smaller than the state");
-        const std::span<float> values = snapshot.first(piece.region.elements());
-        snapshot = snapshot.subspan(values.size());
-        state.read(shard, section.kind, piece, values);
-        parts_.push_back(
-            {datasets.of(section, shard.parameter.storage), &shard.parameter.storage, piece.region, values});
-      });
-    });
-  });
-  writer_ = std::async(std::launch::async, &BackgroundSave::write_parts, this);
-}
-
-BackgroundSave::~BackgroundSave() {
-  if (!writer_.valid()) return;
+void Save::give_up() {
   is_given_up_ = true;
-  writer_.wait();
-  remove_partial(path_);
+  if (work_.valid() && is_busy()) work_.wait();
+  file_.reset();
+  std::error_code ignored;
+  if (world_.is_root()) std::filesystem::remove(partial_name(path_), ignored);
 }
 
-double BackgroundSave::write_parts() {
-  static_assert(std::endian::native == std::endian::little, "the file's floats are little-endian");
-  constexpr int64_t kFloat = sizeof(float);
-  const auto start = Clock::now();
-  const File file = File::open(partial_name(path_), O_RDWR);
-  for (const Part& part : parts_) {
-    if (is_given_up_) return 0;
-    if (part.dataset < record_.tensors.size()) check_finite(*part.tensor, part.values);
-    sums_[part.dataset] += checksum(*part.tensor, part.region, part.values);
-    for_each_run(*part.tensor, part.region, [&](int64_t position, int64_t at, int64_t count) {
-      file.write_at(offsets_[part.dataset] + position * kFloat, count * kFloat, &part.values[at]);
+void Save::explaining(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const SharedFailure& failure) {
+    give_up();
+    const bool is_of_weights = std::string_view(failure.what()).find(kNotFinite) != std::string_view::npos;
+    throw SharedFailure(
+        fmt::format("{}: the save failed: {}; {}, then run again to resume from the last checkpoint", path_.string(),
+                    failure.what(), is_of_weights ? "lower optimizer.lr" : "check the disk's space, quota and health"),
+        kExitFailure, failure.hosts());
+  }
+}
+
+void Save::begin(const IoHints& hints) {
+  world_.on_root([&] {
+    if (!snapshot_.empty() && std::ssize(snapshot_) < shares_.largest()) fail("the snapshot is smaller than a share");
+    header_bytes_ = checkpoint_header_bytes(record_);
+    create_striped(partial_name(path_), hints).resize(header_bytes_ + datasets_.elements() * kValueBytes);
+  });
+  header_bytes_ = world_.sum(header_bytes_);
+  shares_ = FileShares(datasets_.elements(), world_.size(), header_bytes_ / kValueBytes);
+  const Exchange exchange(world_, state_, datasets_, shares_, Exchange::Way::kToFile);
+  for (int64_t block = 0; block < shares_.blocks(); ++block) {
+    exchange.gather(block, room_for(world_.rank(), block));
+    world_.together([&] {
+      if (snapshot_.empty()) write_block(block);
     });
   }
-  sync_and_forget(file);
-  std::vector<float> found;
-  for (const Part& part : parts_) {
-    if (is_given_up_) return 0;
-    for_each_run(*part.tensor, part.region, [&](int64_t position, int64_t at, int64_t count) {
-      found.resize(count);
-      file.read_at(offsets_[part.dataset] + position * kFloat, count * kFloat, found.data());
-      if (std::memcmp(static_cast<const void*>(found.data()), static_cast<const void*>(&part.values[at]),
-                      count * kFloat) != 0)
-        fail("{} does not read back as it was written", part.tensor->name);
-    });
+  start(&Save::write_rest);
+}
+
+void Save::start(void (Save::*work)()) {
+  work_ = std::async(snapshot_.empty() ? std::launch::deferred : std::launch::async, [this, work] {
+    const Clock::time_point began = Clock::now();
+    (this->*work)();
+    seconds_ += seconds_since(began);
+  });
+}
+
+std::span<float> Save::room_for(int rank, int64_t block) {
+  const int64_t first = shares_.first_of(rank, block);
+  const int64_t count = shares_.first_of(rank, block + 1) - first;
+  if (!snapshot_.empty()) return snapshot_.subspan(is_checking_ ? 0 : first - shares_.first_of(rank, 0), count);
+  block_.resize(count);
+  return block_;
+}
+
+void Save::write_block(int64_t block) {
+  const int64_t first = shares_.first_of(world_.rank(), block);
+  const std::span<float> values = room_for(world_.rank(), block);
+  if (values.empty()) return;
+  datasets_.for_each_part(first, values, [&](size_t dataset, int64_t /*position*/, std::span<float> own) {
+    if (&datasets_.section(dataset) == &kModelSection) check_finite(datasets_.tensor(dataset), own);
+  });
+  datasets_.add_to(written_, first, values);
+  if (!file_) file_ = File::open_fresh(partial_name(path_), O_WRONLY);
+  file_->write_at(header_bytes_ + first * kValueBytes, std::ssize(values) * kValueBytes, values.data());
+  if ((block + 1) % kBlocksBetweenSyncs == 0) file_->sync();
+  state_.beat();
+}
+
+void Save::write_rest() {
+  for (int64_t block = 0; block < shares_.blocks() && !snapshot_.empty() && !is_given_up_; ++block) write_block(block);
+  if (file_ && !is_given_up_) file_->sync();
+  file_.reset();
+}
+
+/// Its last page is the first of the root's own share.
+void Save::write_header() const {
+  const std::string header = checkpoint_header(record_, written_, header_bytes_);
+  const File file = File::open(partial_name(path_), O_WRONLY);
+  file.write_at(0, std::ssize(header), header.data());
+  file.sync();
+}
+
+/// A rank that is far from the writer is likely on another host, whose cache has never had those pages.
+void Save::read_back() {
+  const int writer = (world_.rank() + world_.size() / 2) % world_.size();
+  const File file = File::open_fresh(partial_name(path_), O_RDONLY);
+  file.forget();
+  for (int64_t block = 0; block < shares_.blocks() && !is_given_up_; ++block) {
+    const int64_t first = shares_.first_of(writer, block);
+    const std::span<float> values = room_for(writer, block);
+    file.read_at(header_bytes_ + first * kValueBytes, std::ssize(values) * kValueBytes, values.data());
+    datasets_.add_to(found_, first, values);
+    state_.beat();
   }
-  return seconds_since(start);
 }
 
-double BackgroundSave::finish() {
-  double seconds = 0;
-  as_part_of_saving(path_, [&] {
-    world_.together([&] { seconds = writer_.get(); });
-    world_.sum(sums_);
-    world_.on_root([&] {
-      const Datasets datasets(record_.tensors);
-      add_checksums(Hdf5File::amend(partial_name(path_)), datasets, sums_);
-      const Checkpoint written(partial_name(path_));
-      for (size_t i = 0; i < sums_.size(); ++i) written.check(datasets.section(i), datasets.tensor(i), sums_[i]);
-      publish(path_);
-    });
-  });
-  return seconds;
+void Save::check_and_name() const {
+  const std::vector<uint64_t> recorded = Checkpoint(partial_name(path_)).checksums();
+  for (size_t i = 0; i < datasets_.size(); ++i) {
+    if (found_[i] != written_[i] || recorded.at(i) != written_[i])
+      fail("{} does not read back as it was written", datasets_.name(i));
+  }
+  publish(path_);
 }
 
-void restore_checkpoint(const World& world, const RankState& state, const Checkpoint& checkpoint,
-                        std::span<const Section> sections) {
-  const Datasets datasets(checkpoint.record().tensors);
-  std::vector<uint64_t> sums(sections.size() * checkpoint.record().tensors.size());
-  world.together([&] {
-    for (const Section& section : sections) {
-      fill_state(state, section.kind, [&](const Parameter& parameter, const Piece& piece, std::span<float> values) {
-        checkpoint.read(section, parameter.storage, piece.region, values);
-        if (piece.is_owned)
-          sums.at(datasets.of(section, parameter.storage)) += checksum(parameter.storage, piece.region, values);
-      });
-    }
+bool Save::advance() {
+  explaining([&] {
+    world_.together([&] { work_.get(); });
+    world_.sum(is_checking_ ? found_ : written_);
+    world_.on_root([&] { is_checking_ ? check_and_name() : write_header(); });
+    is_named_ = std::exchange(is_checking_, true);
+    if (!is_named_) start(&Save::read_back);
   });
-  check_sums(world, checkpoint, datasets, sums);
+  return is_named_;
 }
 
 }  // namespace weft

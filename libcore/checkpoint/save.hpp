@@ -1,66 +1,66 @@
-// Saving and restoring a job's state. All ranks call these together, and each touches only its own shards.
 #pragma once
 
 #include <atomic>
 #include <future>
 
 #include "checkpoint/checkpoint.hpp"
+#include "io/striping.hpp"
+#include "memory/file_shares.hpp"
 #include "transport/world.hpp"
 
 namespace weft {
 
-/// The user's MPI-IO hints, each "key=value", over defaults that stripe a file of that size.
-IoHints hints_for(int64_t bytes, const std::vector<std::string>& asked);
-
-/// The file gets its name only once it has been read back, checked and synced. Weights that are not finite fail it.
-void save_checkpoint(const World& world, const RankState& state, const RunRecord& record, const Path& path,
-                     const IoHints& hints);
-
-/// The same save, from a copy of the state, while training goes on.
+/// One checkpoint on its way to its name. All ranks make one together, and advance it together.
 ///
-/// HDF5 lays the file out, and a thread then writes the values straight into their places. So that thread calls
-/// neither HDF5 nor MPI, which need not be thread-safe.
-class BackgroundSave {
+/// Each rank writes its share of the values, and syncs it. The first then writes the header. Only then does each read
+/// back another rank's share, so that the check sees what the server has. Weights that are not finite fail it.
+class Save {
  public:
-  /// It returns once the state is in `snapshot`, which it uses until it ends.
-  BackgroundSave(const World& world, const RankState& state, RunRecord record, Path path, const IoHints& hints,
-                 std::span<float> snapshot);
-  BackgroundSave(const BackgroundSave&) = delete;
-  BackgroundSave(BackgroundSave&&) = delete;
-  BackgroundSave& operator=(const BackgroundSave&) = delete;
-  BackgroundSave& operator=(BackgroundSave&&) = delete;
+  /// With a `snapshot`, it returns once its share is in there, and a thread does the rest. That thread calls neither
+  /// HDF5 nor MPI, which need not be thread-safe.
+  Save(const World& world, const RankState& state, RunRecord record, Path path, const IoHints& hints,
+       std::span<float> snapshot = {});
+  Save(const Save&) = delete;
+  Save(Save&&) = delete;
+  Save& operator=(const Save&) = delete;
+  Save& operator=(Save&&) = delete;
   /// Gives up a save that is not finished.
-  ~BackgroundSave();
+  ~Save();
 
-  /// This rank's part alone.
-  [[nodiscard]] bool is_written() const {
-    return writer_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-  }
-  /// Waits for every rank's part, and names the file. Returns the seconds that this rank's writing took.
-  double finish();
+  /// Whether this rank's thread is at work, so that `advance` would wait.
+  [[nodiscard]] bool is_busy() const { return work_.wait_for(std::chrono::seconds(0)) == std::future_status::timeout; }
+  /// Ends the writing and begins the check, or ends that and names the file. Returns whether it has its name.
+  bool advance();
+  /// That this rank has spent on writing and checking.
+  [[nodiscard]] double seconds() const { return seconds_; }
 
  private:
-  struct Part {
-    size_t dataset;
-    const Storage* tensor;
-    Region region;
-    std::span<const float> values;
-  };
-
-  double write_parts();
+  void begin(const IoHints& hints);
+  void start(void (Save::*work)());
+  [[nodiscard]] std::span<float> room_for(int rank, int64_t block);
+  void write_block(int64_t block);
+  void write_rest();
+  void read_back();
+  void write_header() const;
+  void check_and_name() const;
+  void explaining(const std::function<void()>& work);
+  void give_up();
 
   const World& world_;
+  const RankState& state_;
   RunRecord record_;
   Path path_;
-  std::vector<Part> parts_;
-  std::vector<int64_t> offsets_;  ///< these two by dataset
-  std::vector<uint64_t> sums_;
+  Datasets datasets_;
+  std::span<float> snapshot_;
+  std::vector<float> block_;
+  int64_t header_bytes_ = 0;
+  FileShares shares_;
+  std::optional<File> file_;               ///< while it is written
+  std::vector<uint64_t> written_, found_;  ///< checksums, by dataset
+  bool is_checking_ = false, is_named_ = false;
+  double seconds_ = 0;
   std::atomic<bool> is_given_up_ = false;
-  std::future<double> writer_;
+  std::future<void> work_;
 };
-
-/// Fills those sections from a checkpoint of the same model, in any layout. Throws a SharedFailure if it is damaged.
-void restore_checkpoint(const World& world, const RankState& state, const Checkpoint& checkpoint,
-                        std::span<const Section> sections = kSections);
 
 }  // namespace weft

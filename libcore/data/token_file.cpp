@@ -20,6 +20,8 @@ auto guarded(const Path& path, const Work& work) {
     return work(Hdf5File::open(path));
   } catch (const InputError&) {
     throw;
+  } catch (const IoError& error) {
+    throw IoError(path.string() + ": " + error.what());
   } catch (const Error& error) {
     refuse("{}: is damaged, or not a token file ({}); write it again with weft-data tokenize", path.string(),
            error.what());
@@ -99,9 +101,9 @@ void TokenFileWriter::finish() {
   write_atomically(path_, [&](const File& out) {
     Hdf5File file = Hdf5File::create(out.path());
     file.add_attribute("/", kVersionAttribute, kVersion);
-    file.add_text("/tokenizer", tokenizer_.json(), true);
+    file.add_text("/tokenizer", tokenizer_.json());
     file.add_attribute("/tokenizer", "fingerprint", tokenizer_.fingerprint());
-    file.add_text("/tokenizer_name", tokenizer_.place(), true);
+    file.add_text("/tokenizer_name", tokenizer_.place());
     file.add_unsigned("/document_ends", sizeof(uint64_t), documents_);
     file.add_unsigned("/tokens", static_cast<int64_t>(width_), tokens_);
     file.add_attribute("/tokens", "checksum", checksum_);

@@ -1,14 +1,11 @@
 #include "io/hdf5.hpp"
 
-#include <fcntl.h>
 #include <hdf5.h>
 
-#include <array>
 #include <utility>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "transport/communicator.hpp"
 
 namespace weft {
 namespace {
@@ -21,13 +18,19 @@ std::string last_hdf5_error() {
     return 0;
   };
   if (H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_first, &cause) < 0) return "no reason given";
-  return excerpt(cause);
+  return cause;
 }
 
 template <class Result>
 Result checked(Result result, std::string_view doing) {
-  if (result < 0) fail("HDF5 cannot {}: {}", doing, last_hdf5_error());
-  return result;
+  if (result >= 0) return result;
+  const std::string cause = last_hdf5_error();
+  // That is how HDF5 tells of a system call that failed.
+  constexpr std::string_view kMark = "error message = '";
+  const size_t mark = cause.find(kMark);
+  if (mark == std::string::npos) fail("HDF5 cannot {}: {}", doing, excerpt(cause));
+  const size_t words = mark + kMark.size();
+  throw IoError(fmt::format("HDF5 cannot {}: {}", doing, cause.substr(words, cause.find('\'', words) - words)));
 }
 
 class Handle {
@@ -75,81 +78,87 @@ Handle create_dataset(hid_t file, const std::string& name, hid_t type, const Sha
 
 hid_t unsigned_type(int64_t width) { return width == 2 ? H5T_STD_U16LE : (width == 4 ? H5T_STD_U32LE : H5T_STD_U64LE); }
 
-Handle select(hid_t dataset, const Region& region) {
-  Handle space(H5Dget_space(dataset), "get a shape");
-  H5S_seloper_t how = H5S_SELECT_SET;
-  for (const Interval& columns : region.columns) {
-    const std::array start{static_cast<hsize_t>(region.rows.first), static_cast<hsize_t>(columns.first)};
-    const std::array count{static_cast<hsize_t>(region.rows.count), static_cast<hsize_t>(columns.count)};
-    checked(H5Sselect_hyperslab(space, how, start.data(), nullptr, count.data(), nullptr), "select a region");
-    how = H5S_SELECT_OR;
-  }
-  return space;
+/// No file can have this name, as HDF5 requires of one that is in memory.
+constexpr const char* kInMemory = "/dev/null/weft";
+
+Handle memory_access() {
+  Handle access = file_access();
+  checked(H5Pset_fapl_core(access, 1 << 16, false), "keep a file in memory");
+  return access;
+}
+
+/// Has HDF5 keep the file's bytes in `bytes`.
+H5FD_file_image_callbacks_t kept_in(std::string& bytes) {
+  H5FD_file_image_callbacks_t calls{};
+  calls.image_realloc = [](void* /*old*/, size_t size, H5FD_file_image_op_t /*why*/, void* own) -> void* {
+    try {
+      static_cast<std::string*>(own)->resize(size);
+      return static_cast<std::string*>(own)->data();
+    } catch (const std::exception&) {
+      return nullptr;
+    }
+  };
+  calls.image_free = [](void* /*image*/, H5FD_file_image_op_t /*why*/, void* /*own*/) { return 0; };
+  calls.udata_copy = [](void* own) { return own; };
+  calls.udata_free = [](void* /*own*/) { return 0; };
+  calls.udata = &bytes;
+  return calls;
+}
+
+hid_t create_file(const char* name, hid_t access) {
+  // From the 1.8 format on, HDF5 checksums its own metadata.
+  checked(H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18), "create the file");
+  return checked(H5Fcreate(name, H5F_ACC_TRUNC, H5P_DEFAULT, access), "create the file");
 }
 
 }  // namespace
 
-int64_t Region::elements() const {
-  int64_t width = 0;
-  for (const Interval& interval : columns) width += interval.count;
-  return rows.count * width;
-}
-
 Hdf5File Hdf5File::open(const Path& path) {
-  return {checked(H5Fopen(path.c_str(), H5F_ACC_RDONLY, file_access()), "open it"), std::nullopt};
+  return Hdf5File(checked(H5Fopen(path.c_str(), H5F_ACC_RDONLY, file_access()), "open it"));
 }
 
-Hdf5File Hdf5File::create(const Path& path) {
-  const Handle access = file_access();
-  checked(H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18), "create the file");
-  return {checked(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access), "create the file"), std::nullopt};
+Hdf5File Hdf5File::open_start(std::string_view bytes) {
+  const Handle access = memory_access();
+  std::string copy(bytes);
+  checked(H5Pset_file_image(access, copy.data(), copy.size()), "open it");
+  hbool_t is_cut_short = true;
+  checked(H5Pset(access, "skip_eof_check", &is_cut_short), "open it");
+  return Hdf5File(checked(H5Fopen(kInMemory, H5F_ACC_RDONLY, access), "open it"));
 }
 
-Hdf5File Hdf5File::amend(const Path& path) {
-  const Handle access = file_access();
-  checked(H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18), "open it");
-  return {checked(H5Fopen(path.c_str(), H5F_ACC_RDWR, access), "open it"), std::nullopt};
+Hdf5File Hdf5File::create(const Path& path) { return Hdf5File(create_file(path.c_str(), file_access())); }
+
+std::string Hdf5File::start_of(int64_t metadata_bytes, const std::function<void(const Hdf5File&)>& add) {
+  const char* doing = "lay out the file";
+  std::string bytes;
+  const Handle access = memory_access();
+  H5FD_file_image_callbacks_t calls = kept_in(bytes);
+  checked(H5Pset_file_image_callbacks(access, &calls), doing);
+  checked(H5Pset_meta_block_size(access, metadata_bytes), doing);
+  checked(H5Pset_small_data_block_size(access, 0), doing);
+  checked(H5Pset_alignment(access, 1, sizeof(float)), doing);
+  Hdf5File file(create_file(kInMemory, access));
+  add(file);
+  file.close();
+  return bytes;
 }
 
-Hdf5File Hdf5File::create_together(const Path& path, const IoHints& hints) {
-  const std::string doing = "create the file";
-  const Handle access = file_access();
-  MPI_Info info = MPI_INFO_NULL;
-  check_mpi(MPI_Info_create(&info), "passing hints");
-  const std::unique_ptr<MPI_Info, int (*)(MPI_Info*)> freed(&info, MPI_Info_free);
-  for (const auto& [key, value] : hints) check_mpi(MPI_Info_set(info, key.c_str(), value.c_str()), "passing hints");
-  checked(H5Pset_fapl_mpio(access, MPI_COMM_WORLD, info), doing);
-  // A large tensor shares no block of the file system with another.
-  checked(H5Pset_alignment(access, hsize_t{16} << 20, hsize_t{1} << 20), doing);
-  // From the 1.8 format on, HDF5 checksums its own metadata.
-  checked(H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18), doing);
-  // Open MPI overflows a buffer on long paths, and ROMIO reads a colon as a file system's name. Those get an alias.
-  constexpr size_t kLongestSafePath = 180;
-  File folder = File::open(std::filesystem::absolute(path).parent_path(), O_RDONLY | O_DIRECTORY);
-  const bool is_safe = path.native().size() <= kLongestSafePath && path.native().find(':') == std::string::npos;
-  const Path name = is_safe ? path : fmt::format("/proc/self/fd/{}", folder.descriptor()) / path.filename();
-  return {checked(H5Fcreate(name.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access), doing), std::move(folder)};
-}
-
-Hdf5File::Hdf5File(Hdf5File&& other) noexcept
-    : id_(std::exchange(other.id_, H5I_INVALID_HID)), shared_folder_(std::move(other.shared_folder_)) {}
+Hdf5File::Hdf5File(Hdf5File&& other) noexcept : id_(std::exchange(other.id_, H5I_INVALID_HID)) {}
 
 Hdf5File::~Hdf5File() {
-  // A shared file is still open only if this rank has failed. Closing it would wait for the other ranks.
-  if (id_ >= 0 && !shared_folder_) H5Fclose(id_);
+  if (id_ >= 0) H5Fclose(id_);
 }
 
 void Hdf5File::close() { checked(H5Fclose(std::exchange(id_, H5I_INVALID_HID)), "finish the file"); }
 
-void Hdf5File::add_tensor(const std::string& name, const Shape& shape) const {
-  create_dataset(id_, name, H5T_IEEE_F32LE, shape);
+void Hdf5File::add_group(const std::string& name) const {
+  const Handle creation(H5Pcreate(H5P_GROUP_CREATE), "create " + name);
+  checked(H5Pset_obj_track_times(creation, false), "create " + name);
+  const Handle group(H5Gcreate2(id_, name.c_str(), H5P_DEFAULT, creation, H5P_DEFAULT), "create " + name);
 }
 
-void Hdf5File::write(const std::string& name, const Region& region, std::span<const float> values) const {
-  const Handle dataset = open_dataset(id_, name);
-  checked(H5Dwrite(dataset, H5T_NATIVE_FLOAT, space_of({std::ssize(values)}), select(dataset, region), H5P_DEFAULT,
-                   values.data()),
-          "write " + name);
+void Hdf5File::add_tensor(const std::string& name, const Shape& shape) const {
+  create_dataset(id_, name, H5T_IEEE_F32LE, shape);
 }
 
 void Hdf5File::add_unsigned(const std::string& name, int64_t width, int64_t count) const {
@@ -164,9 +173,9 @@ int64_t Hdf5File::unsigned_width(const std::string& name) const {
   fail("{} does not hold unsigned numbers", name);
 }
 
-void Hdf5File::add_text(const std::string& name, const std::string& text, bool is_writer) const {
+void Hdf5File::add_text(const std::string& name, const std::string& text) const {
   const Handle dataset = create_dataset(id_, name, H5T_STD_U8LE, {std::ssize(text)});
-  if (is_writer)
+  if (!text.empty())
     checked(H5Dwrite(dataset, H5T_NATIVE_UINT8, H5S_ALL, H5S_ALL, H5P_DEFAULT, text.data()), "write " + name);
 }
 
@@ -179,7 +188,7 @@ void Hdf5File::add_attribute(const std::string& object, const std::string& name,
 
 int64_t Hdf5File::offset_of(const std::string& name) const {
   const haddr_t offset = H5Dget_offset(open_dataset(id_, name));
-  if (offset == HADDR_UNDEF) fail("HDF5 has not placed {}", name);
+  if (offset == HADDR_UNDEF) fail("{} is compressed or in chunks; undo that with h5repack -f NONE -l CONTI", name);
   return static_cast<int64_t>(offset);
 }
 
@@ -190,11 +199,13 @@ Shape Hdf5File::shape(const std::string& name) const {
   return {sizes.begin(), sizes.end()};
 }
 
-void Hdf5File::read(const std::string& name, const Region& region, std::span<float> values) const {
-  const Handle dataset = open_dataset(id_, name);
-  checked(H5Dread(dataset, H5T_NATIVE_FLOAT, space_of({std::ssize(values)}), select(dataset, region), H5P_DEFAULT,
-                  values.data()),
-          "read " + name);
+bool Hdf5File::holds_floats(const std::string& name) const {
+  return checked(H5Tequal(Handle(H5Dget_type(open_dataset(id_, name)), "get a type"), H5T_IEEE_F32LE),
+                 "compare types") > 0;
+}
+
+bool Hdf5File::has_attribute(const std::string& object, const std::string& name) const {
+  return checked(H5Aexists_by_name(id_, object.c_str(), name.c_str(), H5P_DEFAULT), "look at " + object) > 0;
 }
 
 std::string Hdf5File::text(const std::string& name, int64_t most_bytes) const {

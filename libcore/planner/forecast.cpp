@@ -132,7 +132,7 @@ Forecast forecast(const PlannedJob& planned, const Cluster& cluster) {
   known.device_hours = known.run_seconds / 3600 * ranks * (cluster.has_gpus() ? 1 : program.target.threads);
   known.checkpoint_bytes = checkpoint_bytes(planned);
   for (int stage = 0; stage < count_of(program.stages) && cluster.has_gpus(); ++stage) {
-    const int64_t own = program.stages[stage].pool(Pool::kStore).bytes() + planned.snapshot_bytes(stage);
+    const int64_t own = program.stages[stage].pool(Pool::kStore).bytes() + planned.snapshot_bytes();
     known.host_bytes = std::max(known.host_bytes, own * cluster.ranks_on_node(ranks));
   }
   known.fits = planned.fits() && known.host_bytes <= cluster.node_memory;

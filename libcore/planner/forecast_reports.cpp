@@ -154,7 +154,7 @@ Report fit_report(const PlannedJob& planned, const Forecast& forecast, const Clu
                                      {"activations", use.activations},
                                      {"scratch", use.scratch},
                                      {"offloaded", use.offloaded},
-                                     {"snapshot", planned.snapshot_bytes(index)},
+                                     {"snapshot", planned.snapshot_bytes()},
                                      {"compute_seconds", times.compute},
                                      {"communication_seconds", times.communication},
                                      {"bubble_seconds", times.bubble}});

@@ -96,7 +96,7 @@ Table memory_table(const PlannedJob& planned) {
     for (const int64_t bytes : {use.weights, use.gradients, use.optimizer, use.blocks, use.activations, use.scratch,
                                 planned.held_bytes(index), use.offloaded})
       table.back().push_back(format_bytes(bytes));
-    if (planned.takes_snapshots) table.back().push_back(format_bytes(planned.snapshot_bytes(index)));
+    if (planned.takes_snapshots) table.back().push_back(format_bytes(planned.snapshot_bytes()));
   }
   if (planned.takes_snapshots)
     table.front().emplace_back(planned.plan.target.is_gpu() ? "snapshot, on the host" : "snapshot, of what is held");

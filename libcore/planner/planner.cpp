@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "memory/file_shares.hpp"
 #include "pipeline/schedule.hpp"
 #include "planner/fitting.hpp"
 #include "planner/objectives.hpp"
@@ -30,7 +31,7 @@ void plan_snapshots(PlannedJob& planned, const Resources& resources) {
   planned.takes_snapshots = output.background && planned.fits() &&
                             (comes_early(output.checkpoint_every) || comes_early(output.keep_every) || saves_often);
   for (int stage = 0; stage < count_of(planned.training.stages) && planned.takes_snapshots; ++stage) {
-    const int64_t bytes = planned.snapshot_bytes(stage);
+    const int64_t bytes = planned.snapshot_bytes();
     const bool has_room =
         planned.plan.target.is_gpu()
             ? resources.host_memory == 0 ||
@@ -139,18 +140,14 @@ int64_t PlannedJob::arena_bytes(int stage) const {
   return std::max(training.stages.at(stage).arena_bytes, evaluation ? evaluation->stages.at(stage).arena_bytes : 0);
 }
 
-int64_t PlannedJob::snapshot_bytes(int stage) const {
-  const Stage& own = training.stages.at(stage);
-  int64_t elements = 0;
-  for (const Chunk& chunk : own.chunks)
-    elements += own.parameters[chunk.parameters.front()].is_home ? chunk.weight.type.elements() : 0;
-  return takes_snapshots ? 3 * size_of(DType::kF32) * elements : 0;
+int64_t PlannedJob::snapshot_bytes() const {
+  return takes_snapshots ? size_of(DType::kF32) * FileShares(3 * parameter_count(), plan.mesh.ranks()).largest() : 0;
 }
 
 int64_t PlannedJob::held_bytes(int stage) const {
   const Stage& own = training.stages.at(stage);
   return weft::held_bytes(own, plan) - own.arena_bytes + arena_bytes(stage) +
-         (plan.target.is_gpu() ? 0 : snapshot_bytes(stage));
+         (plan.target.is_gpu() ? 0 : snapshot_bytes());
 }
 
 int64_t PlannedJob::peak_bytes() const {

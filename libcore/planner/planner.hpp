@@ -46,7 +46,7 @@ struct PlannedJob {
   [[nodiscard]] bool offloads() const;
   [[nodiscard]] int64_t arena_bytes(int stage) const;
   /// In host memory; 0 if it takes none.
-  [[nodiscard]] int64_t snapshot_bytes(int stage) const;
+  [[nodiscard]] int64_t snapshot_bytes() const;
   /// What memory.limit bounds: on a rank of that stage, and on the fullest.
   [[nodiscard]] int64_t held_bytes(int stage) const;
   [[nodiscard]] int64_t peak_bytes() const;

@@ -6,6 +6,13 @@
 
 namespace weft {
 
+void Progress::Awaiting::count(int change) const {
+  if (progress_ == nullptr) return;
+  const std::lock_guard lock(progress_->mutex_);
+  ++progress_->beats_;
+  progress_->awaiting_ += change;
+}
+
 void Progress::begin(const char* text, bool awaits_ranks) {
   const std::lock_guard lock(mutex_);
   beats_ += 1 + actions_done();
@@ -51,6 +58,8 @@ const Action& Progress::running_action() const {
 Progress::Report Progress::report(int rank) const {
   const std::lock_guard lock(mutex_);
   const uint64_t beats = beats_ + actions_done();
+  if (program_ == nullptr && awaiting_ > 0 && !awaits_ranks_)
+    return {beats, fmt::format("waiting for the others while {}", text_), true};
   if (program_ == nullptr) return {beats, text_, awaits_ranks_};
   const Mesh& mesh = program_->mesh;
   const Action& action = running_action();

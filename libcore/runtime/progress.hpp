@@ -18,6 +18,22 @@ class Progress {
     std::vector<int> peers = {};
   };
 
+  /// While one lives, the work on the host waits for other ranks. The progress may be null.
+  class Awaiting {
+   public:
+    explicit Awaiting(Progress* progress) : progress_(progress) { count(1); }
+    Awaiting(const Awaiting&) = delete;
+    Awaiting(Awaiting&&) = delete;
+    Awaiting& operator=(const Awaiting&) = delete;
+    Awaiting& operator=(Awaiting&&) = delete;
+    ~Awaiting() { count(-1); }
+
+   private:
+    void count(int change) const;
+
+    Progress* progress_;
+  };
+
   /// Work on the host. `text` must outlive this.
   void begin(const char* text, bool awaits_ranks = false);
   /// An instruction or, without one, the action itself. The program must live until the next call.
@@ -38,6 +54,7 @@ class Progress {
   uint64_t beats_ = 0;
   const char* text_ = "starting";
   bool awaits_ranks_ = false;
+  int awaiting_ = 0;
   const Program* program_ = nullptr;
   const Action* action_ = nullptr;
   const Instruction* instruction_ = nullptr;

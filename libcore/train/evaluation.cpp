@@ -171,7 +171,7 @@ EvaluationResult evaluate_only(const World& world, Job job, const LayerTypes& ty
     if (checkpoint.empty()) {
       world.together([&] { fill_state({program, world.rank(), arena}, &Chunk::master, own_weights(setup, notices)); });
     } else {
-      restore_from(world, {program, world.rank(), arena}, checkpoint, 1);
+      restore_from(world, {program, world.rank(), arena}, origin, 1);
     }
     for (const std::string& notice : notices) console.notice(notice);
     Progress progress;

@@ -126,7 +126,7 @@ void Hardware::check_gpu_memory(const PlannedJob& planned, const char* remedy) c
 void Hardware::check_memory(const PlannedJob& planned) const {
   const int stage = planned.training.mesh.coordinate(world_.rank(), kPipelineAxis);
   if (gpu_) check_gpu_memory(planned, "end what else runs there, or lower memory.limit to that");
-  const int64_t own = gpu_ ? planned.training.stages[stage].pool(Pool::kStore).bytes() + planned.snapshot_bytes(stage)
+  const int64_t own = gpu_ ? planned.training.stages[stage].pool(Pool::kStore).bytes() + planned.snapshot_bytes()
                            : planned.held_bytes(stage);
   int64_t on_node = 0;
   for (const auto& rank : world_.gather_on_node({own})) on_node += rank.at(0);

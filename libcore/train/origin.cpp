@@ -15,38 +15,13 @@
 namespace weft {
 namespace {
 
-/// Empty if none does. A resume then says what is wrong with them.
-Path newest_that_opens(const Path& run) {
-  std::vector<int64_t> steps = run.empty() ? std::vector<int64_t>() : checkpoint_steps(run);
-  for (; !steps.empty(); steps.pop_back()) {
-    try {
-      return Checkpoint(checkpoint_path(run, steps.back())).path();
-    } catch (const DamagedCheckpoint&) {
-      continue;
-    }
-  }
-  return {};
-}
-
-Origin locate_origin(const Job& job) {
-  Origin origin{newest_that_opens(job.output.dir)};
-  origin.is_own = !origin.path.empty();
-  if (origin.is_own || job.train.init_from.empty()) return origin;
-  if (!is_present(job.train.init_from))
-    job.reject("train.init_from", "does not exist; name a checkpoint, or a run's folder");
-  return {checkpoints_at(job.train.init_from).back()};
-}
-
-void read_origin(Origin& origin) {
-  if (origin.path.empty()) return;
-  try {
-    const Checkpoint checkpoint(origin.path);
-    origin.record = checkpoint.record();
-    origin.job = parse_job(origin.record->job, "the checkpoint's job");
-    origin.checksum = checkpoint.weights_checksum();
-  } catch (const DamagedCheckpoint& damage) {
-    damage.refuse_with_remedy();
-  }
+Origin origin_in(const Checkpoint& checkpoint, bool is_own) {
+  return {checkpoint.path(),
+          checkpoint.record(),
+          parse_job(checkpoint.record().job, "the checkpoint's job"),
+          is_own,
+          checkpoint.weights_checksum(),
+          checkpoint.header()};
 }
 
 const char* remedy_for(const Origin& origin) {
@@ -146,17 +121,33 @@ void check_same_branch(const Origin& origin, const Job& job) {
 
 Origin find_origin(const World& world, const Job& job) {
   Origin origin;
-  world.on_root([&] { origin = locate_origin(job); });
-  origin.is_own = world.sum(origin.is_own ? 1 : 0) > 0;
-  origin.path = world.broadcast(origin.path.string());
-  world.together([&] { read_origin(origin); });
+  world.on_root([&] { origin = find_origin(job); });
+  const bool is_own = world.sum(origin.is_own ? 1 : 0) > 0;
+  const Path path = world.broadcast(origin.path.string());
+  const std::string header = world.broadcast(origin.header);
+  world.alike([&] {
+    if (!world.is_root() && !path.empty()) origin = origin_in(Checkpoint(path, header), is_own);
+  });
   return origin;
 }
 
 Origin find_origin(const Job& job) {
-  Origin origin = locate_origin(job);
-  read_origin(origin);
-  return origin;
+  const Path& run = job.output.dir;
+  for (auto steps = run.empty() ? std::vector<int64_t>() : checkpoint_steps(run); !steps.empty(); steps.pop_back()) {
+    try {
+      return origin_in(Checkpoint(checkpoint_path(run, steps.back())), true);
+    } catch (const DamagedCheckpoint&) {
+      continue;  // a resume says what is wrong with it
+    }
+  }
+  if (job.train.init_from.empty()) return {};
+  if (!is_present(job.train.init_from))
+    job.reject("train.init_from", "does not exist; name a checkpoint, or a run's folder");
+  try {
+    return origin_in(Checkpoint(checkpoints_at(job.train.init_from).back()), false);
+  } catch (const DamagedCheckpoint& damage) {
+    damage.refuse_with_remedy();
+  }
 }
 
 uint64_t rows_checksum(const Setup& setup) {

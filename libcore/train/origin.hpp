@@ -19,6 +19,7 @@ struct Origin {
   std::optional<Job> job = std::nullopt;  ///< that it was saved by
   bool is_own = false;                    ///< whether it is in output.dir
   uint64_t checksum = 0;                  ///< of its weights
+  std::string header = {};                ///< as Checkpoint gives it, so that it is read once
 };
 
 /// All ranks call it together.

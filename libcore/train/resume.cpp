@@ -5,8 +5,8 @@
 
 #include "base/random.hpp"
 #include "base/text.hpp"
+#include "checkpoint/restore.hpp"
 #include "checkpoint/run_folder.hpp"
-#include "checkpoint/save.hpp"
 #include "job/keys.hpp"
 #include "job/read.hpp"
 #include "train/metrics.hpp"
@@ -50,25 +50,28 @@ void report_changes(const RunRecord& saved, const RunRecord& now, Console& conso
   }
 }
 
-/// Returns the record, or leaves the reason in `damage`.
-std::optional<RunRecord> try_restore(const World& world, const Path& path, const Setup& setup, const RankState& state,
-                                     std::string& damage) {
-  std::optional<Checkpoint> checkpoint;
-  world.together([&] {
+/// Returns the record, or leaves the reason in `damage`. Nothing else passes over a checkpoint.
+std::optional<RunRecord> try_restore(const World& world, const Path& path, const Origin& origin, const Setup& setup,
+                                     const RankState& state, std::string& damage) {
+  std::string header = path == origin.path ? origin.header : "";
+  world.on_root([&] {
     try {
-      check_same_tensors(path, checkpoint.emplace(path).record(), setup.planned.tensors, true);
-    } catch (const DamagedCheckpoint&) {
-      checkpoint.reset();  // met again below, where it is not final
+      const Checkpoint checkpoint(path, header);
+      check_same_tensors(path, checkpoint.record(), setup.planned.tensors, true);
+      header = checkpoint.header();
+    } catch (const DamagedCheckpoint& found) {
+      damage = found.what();
     }
   });
+  if (damage = world.broadcast(damage); !damage.empty()) return std::nullopt;
+  if (path != origin.path) header = world.broadcast(header);
+  std::optional<Checkpoint> checkpoint;
+  world.alike([&] { checkpoint.emplace(path, header); });
   try {
-    world.together([&] {
-      if (!checkpoint) checkpoint.emplace(path);
-    });
     restore_checkpoint(world, state, checkpoint.value());
     return checkpoint.value().record();
-  } catch (const SharedFailure& failure) {
-    damage = failure.what();
+  } catch (const DamagedCheckpoint& found) {
+    damage = found.what();
     return std::nullopt;
   }
 }
@@ -147,7 +150,8 @@ void take_over(const RunRecord& saved, const Setup& setup, bool is_resumed, RunR
     record.best = saved.best;
 }
 
-std::optional<RunRecord> resume(const World& world, const Setup& setup, const RankState& state, Console& console) {
+std::optional<RunRecord> resume(const World& world, const Setup& setup, const RankState& state, Console& console,
+                                const Origin& origin) {
   const Path& run = setup.planned.job.output.dir;
   std::vector<int64_t> steps;
   world.on_root([&] { steps = checkpoint_steps(run); });
@@ -156,7 +160,7 @@ std::optional<RunRecord> resume(const World& world, const Setup& setup, const Ra
     const int64_t step = world.sum(steps.empty() ? 0 : steps.back());  // the root's
     if (step == 0) break;
     std::string damage;
-    std::optional<RunRecord> saved = try_restore(world, checkpoint_path(run, step), setup, state, damage);
+    std::optional<RunRecord> saved = try_restore(world, checkpoint_path(run, step), origin, setup, state, damage);
     if (!saved) {
       skipped.push_back(damage);
       continue;
@@ -171,21 +175,19 @@ std::optional<RunRecord> resume(const World& world, const Setup& setup, const Ra
       kExitBadInput);
 }
 
-void restore_from(const World& world, const RankState& state, const Path& path, size_t sections) {
+void restore_from(const World& world, const RankState& state, const Origin& origin, size_t sections) {
   std::optional<Checkpoint> checkpoint;
+  world.alike([&] { checkpoint.emplace(origin.path, origin.header); });
   try {
-    world.together([&] { checkpoint.emplace(path); });
     restore_checkpoint(world, state, checkpoint.value(), std::span(kSections).first(sections));
-  } catch (const SharedFailure& failure) {
-    const bool is_damage = std::string_view(failure.what()).find(": is damaged (") != std::string_view::npos;
-    throw SharedFailure(failure.what() + std::string(is_damage ? "; name another checkpoint in train.init_from" : ""),
-                        failure.status());
+  } catch (const DamagedCheckpoint& damage) {
+    throw SharedFailure(damage.what() + std::string("; name another checkpoint in train.init_from"), kExitBadInput);
   }
 }
 
 void branch(const World& world, const Setup& setup, const RankState& state, Console& console, const Origin& origin) {
   const bool is_full = setup.planned.job.train.init == "full";
-  restore_from(world, state, origin.path, is_full ? kSections.size() : 1);
+  restore_from(world, state, origin, is_full ? kSections.size() : 1);
   world.on_root([&] {
     if (is_full) report_changes(origin.record.value(), initial_record(setup), console);
   });

@@ -14,7 +14,8 @@ RunRecord initial_record(const Setup& setup);
 /// Restores the newest of the run's checkpoints that is whole, and returns its record; nothing if the run has none.
 /// It says which it skipped and which settings have changed. It refuses another model's folder, and one whose
 /// checkpoints are all damaged.
-std::optional<RunRecord> resume(const World& world, const Setup& setup, const RankState& state, Console& console);
+std::optional<RunRecord> resume(const World& world, const Setup& setup, const RankState& state, Console& console,
+                                const Origin& origin);
 
 /// Restores what the job takes from train.init_from.
 void branch(const World& world, const Setup& setup, const RankState& state, Console& console, const Origin& origin);
@@ -23,6 +24,6 @@ void branch(const World& world, const Setup& setup, const RankState& state, Cons
 void take_over(const RunRecord& saved, const Setup& setup, bool is_resumed, RunRecord& record);
 
 /// Restores the first `sections` of that very checkpoint.
-void restore_from(const World& world, const RankState& state, const Path& path, size_t sections);
+void restore_from(const World& world, const RankState& state, const Origin& origin, size_t sections);
 
 }  // namespace weft

@@ -24,7 +24,7 @@ Saver::Saver(const World& world, const Setup& setup, const RankState& state, Con
       console_(console),
       checkpoint_bytes_(checkpoint_bytes(setup.planned)),
       hints_(hints_for(checkpoint_bytes_, job_.output.io_hints)),
-      snapshot_bytes_(setup.planned.snapshot_bytes(state.program.mesh.coordinate(world.rank(), kPipelineAxis))) {
+      snapshot_bytes_(setup.planned.snapshot_bytes()) {
   world.together([&] {
     if (setup.planned.takes_snapshots) snapshot_ = state.arena.device().allocate_host(snapshot_bytes_);
   });
@@ -92,21 +92,27 @@ void Saver::save(const RunRecord& record, bool may_go_on) {
     touching_.wait();
     background_.emplace(world_, state_, record, path, hints_,
                         std::span(static_cast<float*>(snapshot_.get()), snapshot_bytes_ / sizeof(float)));
-    pending_ = {record.step, true, 0, seconds_since(last_begun_)};
+    pending_ = {record.step, true, seconds_since(last_begun_), seconds_since(last_begun_)};
     return;
   }
-  save_checkpoint(world_, state_, record, path, hints_);
+  for (Save blocking(world_, state_, record, path, hints_); !blocking.advance();) continue;
   conclude({record.step, false, seconds_since(last_begun_), seconds_since(last_begun_)});
 }
 
-void Saver::finish() {
+void Saver::advance() {
   if (!background_) return;
   state_.progress->begin("saving");
   const Clock::time_point start = Clock::now();
-  const double writing = background_->finish();
+  const bool is_named = background_->advance();
+  pending_.stall_seconds += seconds_since(start);
+  if (!is_named) return;
+  pending_.seconds = std::max(pending_.seconds + background_->seconds(), pending_.stall_seconds);
   background_.reset();
-  conclude({pending_.step, true, pending_.stall_seconds + std::max(writing, seconds_since(start)),
-            pending_.stall_seconds + seconds_since(start)});
+  conclude(pending_);
+}
+
+void Saver::finish() {
+  while (background_) advance();
 }
 
 void Saver::conclude(const SaveTimes& times) {

@@ -29,13 +29,15 @@ class Saver {
   [[nodiscard]] bool is_due_by_steps(int64_t step) const;
   /// By this rank's clock: whether it would be late after one more step of this many seconds.
   [[nodiscard]] bool is_due_by_time(double step_seconds) const;
-  [[nodiscard]] bool is_writing() const { return background_ && !background_->is_written(); }
+  [[nodiscard]] bool is_busy() const { return background_ && background_->is_busy(); }
   /// The longest so far or, before the first, a guess from the size.
   [[nodiscard]] double expected_seconds() const;
   [[nodiscard]] const std::vector<SaveTimes>& saves() const { return saves_; }
 
   /// In the background if it `may_go_on` and has a snapshot.
   void save(const RunRecord& record, bool may_go_on);
+  /// Takes the background save, if there is one, to its next phase.
+  void advance();
   /// Waits for the background save, if there is one, and names its file.
   void finish();
 
@@ -50,8 +52,8 @@ class Saver {
   IoHints hints_;
   int64_t snapshot_bytes_;
   Memory snapshot_;
-  std::future<void> touching_;                ///< of its pages, whose faults would otherwise stall the first save
-  std::optional<BackgroundSave> background_;  // after the snapshot, which it reads
+  std::future<void> touching_;      ///< of its pages, whose faults would otherwise stall the first save
+  std::optional<Save> background_;  // after the snapshot, which it reads
   SaveTimes pending_;
   BestCheckpoint best_, pending_best_;  ///< as of the last save that is whole, and of the one under way
   Clock::time_point last_begun_ = Clock::now();

@@ -76,7 +76,7 @@ std::string summary(const Setup& setup, const std::string& device, const Transpo
     text += fmt::format("\nstage {} {} ({}): {} a rank ({} weights and optimizer, {} activations)", index,
                         join(spans, " and "), counted(layers, "layer"), format_bytes(planned.arena_bytes(index)),
                         format_bytes(use.state()), format_bytes(planned.arena_bytes(index) - use.state()));
-    if (planned.takes_snapshots) text += fmt::format(", a snapshot of {}", format_bytes(planned.snapshot_bytes(index)));
+    if (planned.takes_snapshots) text += fmt::format(", a snapshot of {}", format_bytes(planned.snapshot_bytes()));
     if (use.offloaded > 0) text += fmt::format(", and {} offloaded", format_bytes(use.offloaded));
   }
   return text;

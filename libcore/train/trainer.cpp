@@ -84,7 +84,7 @@ class Trainer {
       const Agreement agreed = agree(stop_check);
       result.stop = record_.step < job_.train.steps ? agreed.stop : StopReason::kNone;
       is_last = record_.step == job_.train.steps || result.stop != StopReason::kNone;
-      if (agreed.save_is_written) saver_.finish();
+      if (agreed.save_can_advance) saver_.advance();
       // Weights that give no finite gradient must not push out the checkpoints from before.
       is_save_due_ = is_save_due_ || saver_.is_due_by_steps(record_.step) || agreed.save_is_due;
       const bool is_due = is_last || (is_save_due_ && record_.nonfinite_streak == 0);
@@ -103,7 +103,7 @@ class Trainer {
   /// What every rank must see alike after a step.
   struct Agreement {
     StopReason stop;
-    bool save_is_due, save_is_written;
+    bool save_is_due, save_can_advance;
   };
 
   /// Every rank has the same held-out loss.
@@ -118,7 +118,7 @@ class Trainer {
   Agreement agree(StopCheck& stop_check) {
     const StopReason own = stop_check.reason(longest_step_, saver_.expected_seconds());
     std::array<uint64_t, 6> votes{
-        0, 0, 0, 0, saver_.is_due_by_time(last_step_seconds_) ? 1U : 0, saver_.is_writing() ? 1U : 0};
+        0, 0, 0, 0, saver_.is_due_by_time(last_step_seconds_) ? 1U : 0, saver_.is_busy() ? 1U : 0};
     votes.at(static_cast<size_t>(own)) = 1;
     progress_.begin(kBetweenSteps, true);
     world_.sum(votes);
@@ -248,7 +248,7 @@ class Trainer {
     world_.on_root([&] {
       if (is_present(job_.output.dir)) claim_folder();
     });
-    if (const std::optional<RunRecord> saved = resume(world_, setup_, state_, console_)) {
+    if (const std::optional<RunRecord> saved = resume(world_, setup_, state_, console_, origin_)) {
       world_.together([&] { take_over(*saved, setup_, true, record_); });
       saver_.go_on_from(saved->best);
       return fmt::format("resumed after step {}", record_.step);

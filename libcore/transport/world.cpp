@@ -2,13 +2,16 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <cstdlib>
 #include <numeric>
+#include <set>
 #include <thread>
 
 #include "base/tensor_type.hpp"
+#include "runtime/node.hpp"
 #include "transport/communicator.hpp"
 
 namespace weft {
@@ -24,6 +27,8 @@ int64_t all_reduce(int64_t value, MPI_Op operation) {
   return value;
 }
 
+bool is_of_host(const std::exception& error) { return dynamic_cast<const HostError*>(&error) != nullptr; }
+
 void print_error(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
 
 }  // namespace
@@ -36,9 +41,12 @@ void check_mpi(int status, const char* doing) {
   fail("MPI failed while {}: {}", doing, std::string_view(words.data(), length));
 }
 
-World::World() {
+World::World(Progress* progress) : progress_(progress) {
+  const auto wait = awaiting();
   // Streams that share one of a GPU's 8 default queues wait for each other. MPI may start the driver, which reads this.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  // Open MPI would test for locks with a file of its own beside each that it opens.
+  setenv("OMPI_MCA_sharedfp", "^lockedfile", 0);
   if (!has_launcher()) {
     // A lone rank needs neither Open MPI's helper daemon nor its search for network hardware.
     setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
@@ -59,28 +67,53 @@ World::World() {
             "finding this node's ranks");
   node_ = std::make_unique<Communicator>(node);
   check_mpi(MPI_Comm_rank(node, &rank_on_node_), "finding this node's ranks");
+  std::string own = host_name();
+  own.resize(HOST_NAME_MAX);
+  hosts_ = gather(own);
+  for (std::string& name : hosts_) std::erase(name, '\0');
 }
 
 World::~World() {
+  if (progress_ != nullptr) progress_->begin("ending");
+  const auto wait = awaiting();
   node_.reset();
   if (MPI_Finalize() != MPI_SUCCESS) std::fputs("MPI did not end cleanly\n", stderr);
 }
 
-void World::together(const std::function<void()>& local_work) const {
+std::string World::place_of(int rank) const {
+  return size_ > 1 ? fmt::format(" (on rank {}, host {})", rank, host(rank)) : fmt::format(" (on host {})", host(rank));
+}
+
+void World::together(const std::function<void()>& local_work) const { share_failure(local_work, false); }
+
+void World::alike(const std::function<void()>& work) const { share_failure(work, true); }
+
+void World::share_failure(const std::function<void()>& work, bool is_alike) const {
+  constexpr char kFine = '.';
+  constexpr char kRefused = 'r';
+  constexpr char kOfHost = 'h';
+  constexpr char kFailed = 'f';
   std::string message;
-  int status = 0;
+  char outcome = kFine;
   try {
-    local_work();
+    work();
   } catch (const std::exception& error) {
     message = error.what();
-    status = exit_status(error);
+    outcome = is_of_host(error) ? kOfHost : (exit_status(error) == kExitBadInput ? kRefused : kFailed);
   }
-  constexpr int64_t kStatuses = 256;
-  const int64_t first = least((status != 0 ? rank_ : size_) * kStatuses + status);
-  const auto failed = static_cast<int>(first / kStatuses);
-  if (failed == size_) return;
-  const std::string who = failed == 0 ? "" : fmt::format(" (on rank {})", failed);
-  throw SharedFailure(broadcast(message, failed) + who, static_cast<int>(first % kStatuses));
+  const auto first = static_cast<int>(least(outcome != kFine ? rank_ : size_));
+  if (first == size_) return;
+  std::string outcomes;
+  for (const std::string& own : gather({outcome})) outcomes += own;
+  if (is_alike && outcomes.find(kFine) != std::string::npos) std::ranges::replace(outcomes, kRefused, kOfHost);
+  std::set<std::string> blamed;
+  for (int rank = 0; rank < size_; ++rank) {
+    if (outcomes[rank] == kOfHost) blamed.insert(host(rank));
+  }
+  // A fault of every one of several hosts is more likely the file server's.
+  if (blamed.size() > 1 && blamed == std::set(hosts_.begin(), hosts_.end())) blamed.clear();
+  throw SharedFailure(broadcast(message, first) + (first > 0 || outcomes[first] == kOfHost ? place_of(first) : ""),
+                      outcomes[first] == kRefused ? kExitBadInput : kExitFailure, {blamed.begin(), blamed.end()});
 }
 
 void World::on_root(const std::function<void()>& work) const {
@@ -96,6 +129,7 @@ void World::on_root_quietly(const std::function<void()>& work) const {
   } catch (const std::exception&) {
     failure = std::current_exception();
   }
+  const auto wait = awaiting();
   MPI_Request request = MPI_REQUEST_NULL;
   check_mpi(MPI_Ibarrier(MPI_COMM_WORLD, &request), "waiting for the first rank");
   for (int done = 0; done == 0; std::this_thread::sleep_for(std::chrono::milliseconds(2)))
@@ -105,18 +139,26 @@ void World::on_root_quietly(const std::function<void()>& work) const {
   });
 }
 
-int64_t World::sum(int64_t value) const { return size_ == 1 ? value : all_reduce(value, MPI_SUM); }
+int64_t World::sum(int64_t value) const {
+  const auto wait = awaiting();
+  return size_ == 1 ? value : all_reduce(value, MPI_SUM);
+}
 
-int64_t World::least(int64_t value) const { return size_ == 1 ? value : all_reduce(value, MPI_MIN); }
+int64_t World::least(int64_t value) const {
+  const auto wait = awaiting();
+  return size_ == 1 ? value : all_reduce(value, MPI_MIN);
+}
 
 void World::sum(std::span<uint64_t> values) const {
   if (size_ == 1) return;
+  const auto wait = awaiting();
   check_mpi(MPI_Allreduce(MPI_IN_PLACE, values.data(), count_of(values), MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD),
             "summing checksums");
 }
 
 std::string World::broadcast(std::string text, int from) const {
   if (size_ == 1) return text;
+  const auto wait = awaiting();
   int length = count_of(text);
   check_mpi(MPI_Bcast(&length, 1, MPI_INT, from, MPI_COMM_WORLD), "sharing a message");
   text.resize(length);
@@ -125,6 +167,7 @@ std::string World::broadcast(std::string text, int from) const {
 }
 
 std::vector<std::string> World::gather(const std::string& mine) const {
+  const auto wait = awaiting();
   const int length = count_of(mine);
   std::string flat(mine.size() * size_, '\0');
   check_mpi(MPI_Allgather(mine.data(), length, MPI_CHAR, flat.data(), length, MPI_CHAR, MPI_COMM_WORLD),
@@ -136,6 +179,7 @@ std::vector<std::string> World::gather(const std::string& mine) const {
 }
 
 std::vector<std::string> World::gather_on_root(const std::string& mine) const {
+  const auto wait = awaiting();
   const char* doing = "collecting the ranks' records";
   if (mine.size() > INT_MAX) fail("a rank's record is over 2 GiB");
   if (!is_root()) {
@@ -156,6 +200,7 @@ std::vector<std::string> World::gather_on_root(const std::string& mine) const {
 }
 
 std::vector<std::vector<int64_t>> World::gather_on_node(const std::vector<int64_t>& mine) const {
+  const auto wait = awaiting();
   const char* doing = "asking this node's ranks";
   int ranks = 0;
   check_mpi(MPI_Comm_size(node_->get(), &ranks), doing);
@@ -175,23 +220,29 @@ std::vector<std::vector<int64_t>> World::gather_on_node(const std::vector<int64_
 }
 
 void World::abort(int status) const {
+  const auto wait = awaiting();
   std::fflush(nullptr);
   if (size_ > 1) MPI_Abort(MPI_COMM_WORLD, status);
   std::_Exit(status);
 }
 
-int World::run(const std::string& program, const std::function<void()>& body) const {
+int World::run(const std::string& program, const std::function<void()>& body, const FailureSink& record) const {
+  const auto report = [&](const std::string& message, int status, const std::vector<std::string>& blamed) {
+    print_error(program + ": " + message);
+    if (record && status == kExitFailure) record(program + ": " + message, blamed);
+  };
   try {
     body();
     return 0;
   } catch (const SharedFailure& failure) {
-    if (is_root()) print_error(program + ": " + failure.what());
+    if (is_root()) report(failure.what(), failure.status(), failure.hosts());
     // mpirun ends the job when the first rank fails, so none may leave before the message is out.
+    const auto wait = awaiting();
     check_mpi(MPI_Barrier(MPI_COMM_WORLD), "ending");
-    if (failure.ending() == Ending::kAbort) abort(failure.status());
     return failure.status();
   } catch (const std::exception& error) {
-    print_error(fmt::format("{}: {}{}", program, error.what(), size_ > 1 ? fmt::format(" (on rank {})", rank_) : ""));
+    report(error.what() + (size_ > 1 || is_of_host(error) ? place_of(rank_) : ""), exit_status(error),
+           is_of_host(error) ? std::vector{host(rank_)} : std::vector<std::string>());
     abort(exit_status(error));
   }
 }

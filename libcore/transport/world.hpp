@@ -8,33 +8,34 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "runtime/progress.hpp"
 
 namespace weft {
 
 class Communicator;
 
-enum class Ending : uint8_t {
-  kClean,
-  kAbort,  ///< for when MPI cannot be shut down, as after a failed write of HDF5's
-};
-
 /// A failure that every rank has learned of, and throws with the same message.
 class SharedFailure : public Error {
  public:
-  SharedFailure(const std::string& message, int status, Ending ending = Ending::kClean)
-      : Error(message), status_(status), ending_(ending) {}
+  SharedFailure(const std::string& message, int status, std::vector<std::string> hosts = {})
+      : Error(message), status_(status), hosts_(std::make_shared<const std::vector<std::string>>(std::move(hosts))) {}
   [[nodiscard]] int status() const { return status_; }
-  [[nodiscard]] Ending ending() const { return ending_; }
+  /// Those that seem to be at fault.
+  [[nodiscard]] const std::vector<std::string>& hosts() const { return *hosts_; }
 
  private:
   int status_;
-  Ending ending_;
+  std::shared_ptr<const std::vector<std::string>> hosts_;  ///< so that a copy cannot throw
 };
+
+/// Is told why a job ends with status 1, and which hosts seem to be at fault. It must not throw.
+using FailureSink = std::function<void(const std::string& message, const std::vector<std::string>& hosts)>;
 
 /// MPI from start to end, and the small host-side exchanges of a job. All but the accessors are collective.
 class World {
  public:
-  World();
+  /// `progress` hears of every wait for other ranks, and must outlive this.
+  explicit World(Progress* progress = nullptr);
   World(const World&) = delete;
   World(World&&) = delete;
   World& operator=(const World&) = delete;
@@ -45,10 +46,18 @@ class World {
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] int rank_on_node() const { return rank_on_node_; }
   [[nodiscard]] bool is_root() const { return rank_ == 0; }
+  [[nodiscard]] const std::string& host(int rank) const { return hosts_.at(rank); }
+  /// By rank.
+  [[nodiscard]] const std::vector<std::string>& hosts() const { return hosts_; }
+  /// For a wait that is not one of this class's own.
+  [[nodiscard]] Progress::Awaiting awaiting() const { return Progress::Awaiting(progress_); }
 
   /// Runs work that needs no other rank. If it throws on any, all throw the lowest such rank's error as a
   /// SharedFailure.
   void together(const std::function<void()>& local_work) const;
+  /// The same, for work that every rank does alike. What only some ranks meet is then no bad input, but their hosts'
+  /// fault.
+  void alike(const std::function<void()>& work) const;
   /// The same, for work that the root alone does.
   void on_root(const std::function<void()>& work) const;
   /// The others sleep meanwhile, and leave it their cores.
@@ -68,11 +77,16 @@ class World {
 
   /// Runs a program's body, and returns its exit status. A SharedFailure is printed once. Any other error may leave
   /// ranks waiting, so it ends the whole job.
-  [[nodiscard]] int run(const std::string& program, const std::function<void()>& body) const;
+  [[nodiscard]] int run(const std::string& program, const std::function<void()>& body,
+                        const FailureSink& record = {}) const;
 
  private:
+  void share_failure(const std::function<void()>& work, bool is_alike) const;
+  [[nodiscard]] std::string place_of(int rank) const;
   [[noreturn]] void abort(int status) const;
 
+  Progress* progress_;
+  std::vector<std::string> hosts_;
   int rank_ = 0;
   int size_ = 1;
   int rank_on_node_ = 0;

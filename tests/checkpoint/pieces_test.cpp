@@ -1,7 +1,9 @@
 #include "checkpoint/pieces.hpp"
 
+#include "checkpoint/checkpoint.hpp"
 #include "checkpoint/initial_weights.hpp"
-#include "checkpoint/save.hpp"
+#include "io/striping.hpp"
+#include "memory/file_shares.hpp"
 #include "tests/planned.hpp"
 #include "tests/support.hpp"
 
@@ -61,6 +63,46 @@ TEST(Hints, StripeALargeFileUnlessTheUserSaysOtherwise) {
   EXPECT_TRUE(hints_for(1 << 20, {}).empty());
   EXPECT_EQ(hints_for(int64_t{1} << 40, {}).at("striping_factor"), "64");
   EXPECT_EQ(hints_for(int64_t{1} << 40, {"striping_factor=8"}).at("striping_factor"), "8");
+}
+
+TEST(Hints, HaveBothSpellings) {
+  EXPECT_EQ(
+      hints_for(int64_t{1} << 40, {"stripe_size=65536"}),
+      (IoHints{
+          {"stripe_size", "65536"}, {"stripe_width", "64"}, {"striping_factor", "64"}, {"striping_unit", "65536"}}));
+}
+
+TEST(FileShares, TileTheValuesAndMeetOnPages) {
+  for (const auto& [elements, ranks] :
+       {std::pair<int64_t, int>{5, 3}, {100'003, 1}, {10'250'001, 4}, {1'215'000'000'007, 16384}}) {
+    for (const int64_t start : {1, 16383, 5'000'001}) {
+      const FileShares shares(elements, ranks, start);
+      int64_t reached = 0;
+      for (int rank = 0; rank < ranks; ++rank) {
+        ASSERT_EQ(shares.first_of(rank, 0), reached);
+        ASSERT_TRUE(reached == 0 || reached == elements || (start + reached) % FileShares::kPage == 0);
+        for (int64_t block = 0; block < shares.blocks(); ++block) {
+          const int64_t end = shares.first_of(rank, block + 1);
+          ASSERT_TRUE(end == reached || (shares.rank_of(reached) == rank && shares.block_of(end - 1) == block));
+          reached = end;
+        }
+        ASSERT_LE(reached - shares.first_of(rank, 0), FileShares(elements, ranks).largest());
+      }
+      EXPECT_EQ(reached, elements);
+      EXPECT_TRUE(elements < 1'000'000 || shares.largest() * ranks < elements + elements / 10);
+    }
+  }
+}
+
+TEST(Header, HoldsAllTheMetadataOfManyTensorsWithLongNames) {
+  for (const auto& [count, length] : {std::pair{1, 1}, {9, 300}, {70, 40}, {3000, 60}, {400, 2000}}) {
+    RunRecord record;
+    for (int i = 0; i < count; ++i)
+      record.tensors.push_back({std::string(length, 'x') + std::to_string(i), {1 + i % 3}});
+    const int64_t bytes = checkpoint_header_bytes(record);
+    EXPECT_EQ(checkpoint_header(record, std::vector<uint64_t>(kSections.size() * count, UINT64_MAX), bytes).size(),
+              bytes);
+  }
 }
 
 }  // namespace

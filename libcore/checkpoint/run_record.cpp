@@ -1,0 +1,101 @@
+#include "checkpoint/run_record.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "base/json.hpp"
+
+namespace weft {
+namespace {
+
+/// Calls visit(key, field) for each of the fields that are plain numbers, and that a file may lack.
+template <class Record, class Visit>
+void for_each_number(Record& record, const Visit& visit) {
+  visit("first_step", record.first_step);
+  visit("first_row", record.first_row);
+  visit("weights_checksum", record.weights_checksum);
+  visit("rows_checksum", record.rows_checksum);
+  visit("origin_step", record.origin_step);
+  visit("origin_checksum", record.origin_checksum);
+  visit("context", record.context);
+  visit("best_step", record.best.step);
+  visit("best_loss", record.best.loss);
+  visit("best_is_extra", record.best.is_extra);
+  visit("held_out_checksum", record.best.held_out);
+  visit("pooled", record.data_place.is_pooled);
+  visit("mixture_taken", record.data_place.taken);
+}
+
+template <class Source, class Visit>
+void for_each_field(Source& source, const Visit& visit) {
+  visit("checksum", source.checksum);
+  visit("rows", source.rows);
+  visit("weight", source.weight);
+  visit("stream", source.stream);
+  visit("taken", source.taken);
+  visit("pool_rows", source.pool_rows);
+  visit("pool_first", source.pool_first);
+  visit("pool_next", source.pool_next);
+  visit("pool_end", source.pool_end);
+}
+
+auto reading(const Json& json) {
+  return [&json](const char* key, auto& field) { field = json.value(key, field); };
+}
+
+auto writing(Json& json) {
+  return [&json](const char* key, const auto& field) { json[key] = field; };
+}
+
+}  // namespace
+
+std::string to_json(const RunRecord& record) {
+  Json names = Json::array();
+  for (const Storage& tensor : record.tensors) names.push_back(tensor.name);
+  Json files = Json::array();
+  for (const auto& [name, content] : record.files) files.push_back(name);
+  Json json({{"step", record.step},
+             {"rows_taken", record.rows_taken},
+             {"data_rows", record.data_rows},
+             {"tokens", record.tokens_are_bytes ? "bytes" : "ids"},
+             {"config", record.config},
+             {"job", record.job},
+             {"tensors", names},
+             {"steps_skipped", record.steps_skipped},
+             {"nonfinite_streak", record.nonfinite_streak},
+             {"data_checksum", record.data_checksum},
+             {"files", files},
+             {"pretrained", record.is_pretrained},
+             {"stop_tokens", record.stop_tokens}});
+  if (record.tokens_taken) json["tokens_taken"] = *record.tokens_taken;
+  for_each_number(record, writing(json));
+  for (const SourcePlace& source : record.data_place.sources)
+    for_each_field(source, writing(json["sources"].emplace_back()));
+  return dump_json(json);
+}
+
+RunRecord parse_run_record(const std::string& text) {
+  const Json json = parse_json(text, "/run");
+  RunRecord record{json.at("step"),
+                   json.at("rows_taken"),
+                   json.at("data_rows"),
+                   json.at("tokens") == "bytes",
+                   json.at("config"),
+                   json.at("job"),
+                   {},
+                   json.value("steps_skipped", int64_t{0}),
+                   json.value("nonfinite_streak", int64_t{0}),
+                   json.value("data_checksum", "")};
+  record.is_pretrained = json.value("pretrained", false);
+  if (json.contains("tokens_taken")) record.tokens_taken = json["tokens_taken"].get<int64_t>();
+  record.stop_tokens = json.value("stop_tokens", Ids());
+  for_each_number(record, reading(json));
+  for (const Json& source : json.value("sources", Json::array()))
+    for_each_field(record.data_place.sources.emplace_back(), reading(source));
+  for (const std::string& name : json.value("files", std::vector<std::string>())) {
+    if (is_companion_name(name)) record.files[name] = "";
+  }
+  for (const Json& name : json.at("tensors")) record.tensors.push_back({name, {}});
+  return record;
+}
+
+}  // namespace weft
