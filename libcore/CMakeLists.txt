@@ -22,7 +22,7 @@ weft_library(weft_storage io data checkpoint)
 target_link_libraries(weft_storage PUBLIC weft_transport weft_tokenizer
                       PRIVATE HDF5::HDF5 OpenMP::OpenMP_CXX PkgConfig::UNPACKING)
 
-weft_library(weft_training train)
+weft_library(weft_training supervise train)
 target_link_libraries(weft_training PUBLIC weft_storage weft_probe PRIVATE OpenMP::OpenMP_CXX)
 
 # What users' programs link. It exports only what include/weft declares.

@@ -42,7 +42,8 @@ function(weft_mpi_test name folder)
   file(MAKE_DIRECTORY ${scratch})
   set(environment WEFT_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} OMPI_MCA_orte_tmpdir_base=${scratch}
     OMPI_MCA_mpi_yield_when_idle=1 OMP_WAIT_POLICY=passive ASAN_OPTIONS=detect_leaks=0 CUDA_VISIBLE_DEVICES=-1
-    XDG_CACHE_HOME=${scratch} OMPI_MCA_memory=^patcher)
+    XDG_CACHE_HOME=${scratch} OMPI_MCA_memory=^patcher OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
   set_tests_properties(${name} PROPERTIES LABELS ${folder} TIMEOUT ${test_seconds} ENVIRONMENT "${environment}")
 endfunction()
 
@@ -51,7 +52,7 @@ function(weft_program_test name folder)
 endfunction()
 
 function(weft_ranks_test name ranks program)
-  weft_mpi_test(${name} sharding ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none -np ${ranks}
+  weft_mpi_test(${name} sharding ${MPIEXEC_EXECUTABLE} --bind-to none -np ${ranks}
     $<TARGET_FILE:${program}> --gtest_brief=1 ${ARGN})
 endfunction()
 
@@ -176,8 +177,13 @@ foreach(file ${program_tests})
   weft_program_test(mpi.${topic} mpi -m unittest -v ${file})
 endforeach()
 
+add_library(nfs_client MODULE cluster/nfs_client.cpp)
+target_compile_options(nfs_client PRIVATE -fno-sanitize=all)
+weft_program_test(cluster.storage cluster -m unittest -v test_storage.py)
+weft_program_test(cluster.hosts cluster -m unittest -v test_hosts.py)
 weft_program_test(slurm slurm -m unittest -v test_slurm.py)
-set_tests_properties(slurm PROPERTIES SKIP_RETURN_CODE 77 COST 1000)
+weft_program_test(slurm.nodes slurm -m unittest -v test_nodes.py)
+set_tests_properties(cluster.hosts slurm slurm.nodes PROPERTIES SKIP_RETURN_CODE 77 COST 1000)
 
 foreach(topic published peers)
   weft_program_test(hub.${topic} hub run.py test_${topic})

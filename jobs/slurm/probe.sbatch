@@ -3,6 +3,7 @@
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=8
 #SBATCH --cpus-per-task=8
+#SBATCH --threads-per-core=1
 #SBATCH --mem=0
 #SBATCH --time=00:05:00
 

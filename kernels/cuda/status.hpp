@@ -11,7 +11,8 @@
 namespace weft::cuda {
 
 inline void check(cudaError_t status, std::string_view doing) {
-  if (status != cudaSuccess) fail("CUDA failed while {}: {}", doing, cudaGetErrorString(status));
+  if (status != cudaSuccess)
+    throw HostError(fmt::format("CUDA failed while {}: {}", doing, cudaGetErrorString(status)));
 }
 
 /// For destructors. After one failure every later call fails too, and only the first is worth reading.

@@ -1,10 +1,6 @@
 #include "checkpoint/run_folder.hpp"
 
-#include <fcntl.h>
-#include <sys/file.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <charconv>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -34,6 +30,8 @@ bool is_run_job(const Path& run, const Path& job_file) {
 }
 
 }  // namespace
+
+Path checkpoints_folder(const Path& run) { return run / kFolder; }
 
 Path checkpoint_path(const Path& run, int64_t step) { return run / kFolder / fmt::format("{}{:08}.h5", kPrefix, step); }
 
@@ -117,21 +115,10 @@ void write_job_file(const Path& run, const Path& job_file, const std::string& jo
   if (!is_run_job(run, job_file)) write_atomically(run / "job.toml", fmt::format("{}\n{}", kSavedJobHeading, job));
 }
 
-File claim_run_folder(const Path& run) {
-  make_output_folder(run, "output.dir");
-  make_output_folder(run / kFolder, "the folder of checkpoints");
-  File lock = File::open(run / ".lock", O_RDWR | O_CREAT);
-  // A file system without locks gives another error, and the job goes on unguarded.
-  if (flock(lock.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    refuse("{}: another job is running in this folder; wait for it, or use another output.dir{}", run.string(),
-           std::getenv("SLURM_STEP_ID") != nullptr
-               ? "; if srun has started each task as a job of its own, add --mpi=pmix"
-               : "");
-  }
+void remove_unfinished_saves(const Path& run) {
   for (const Path& file : files_in(run / kFolder)) {
     if (file.filename().string().starts_with(".step-") && file.extension() == ".partial") std::filesystem::remove(file);
   }
-  return lock;
 }
 
 }  // namespace weft

@@ -13,6 +13,7 @@ inline constexpr const char* kMetricsName = "metrics.jsonl";
 inline constexpr const char* kLayoutName = "layout.json";
 inline constexpr const char* kSolvedPolicyName = "solved-policy.toml";
 
+Path checkpoints_folder(const Path& run);
 Path checkpoint_path(const Path& run, int64_t step);
 
 /// The steps of the run's complete checkpoints, ascending.
@@ -42,8 +43,6 @@ void check_run_files(const Path& run, const Path& job_file, OutputGuard& guard);
 /// Writes the run's job.toml, unless that is the `job_file`.
 void write_job_file(const Path& run, const Path& job_file, const std::string& job);
 
-/// Makes the folder, and holds it against other jobs for as long as the result lives. The lock dies with its process.
-/// It removes what killed saves have left.
-File claim_run_folder(const Path& run);
+void remove_unfinished_saves(const Path& run);
 
 }  // namespace weft

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "planner/forecast_reports.hpp"
 
@@ -45,6 +47,24 @@ std::string directive(const std::string& option) {
   for (const char letter : option.substr(equals + 1))
     quoted += letter == '"' || letter == '\\' ? std::string{'\\', letter} : std::string{letter};
   return fmt::format("#SBATCH {}=\"{}\"\n", name, quoted);
+}
+
+/// Whether a user's option says what one of the plan's does, in that way or in one that sbatch forbids beside it.
+bool replaces(const std::string& option, const std::string& own) {
+  const std::multimap<std::string, std::string> rivals{{"--mem", "--mem-per-gpu"},
+                                                       {"--mem", "--mem-per-cpu"},
+                                                       {"--cpus-per-task", "--cpus-per-gpu"},
+                                                       {"--threads-per-core", "--hint"},
+                                                       {"--threads-per-core", "--extra-node-info"},
+                                                       {"--gpus-per-node", "--gpus"},
+                                                       {"--gpus-per-node", "--gpus-per-task"},
+                                                       {"--gpus-per-node", "--gpus-per-socket"}};
+  const std::string name = option.starts_with("--gres=") && option.find("gpu") != std::string::npos
+                               ? "--gpus"
+                               : option.substr(0, option.find('='));
+  const std::string own_name = own.substr(0, own.find('='));
+  const auto [first, end] = rivals.equal_range(own_name);
+  return name == own_name || std::any_of(first, end, [&](const auto& rival) { return rival.second == name; });
 }
 
 struct Request {
@@ -96,6 +116,7 @@ Report slurm_report(const PlannedJob& planned, const Cluster& cluster, const Slu
                                    fmt::format("--ntasks={}", ranks),
                                    fmt::format("--ntasks-per-node={}", asked.ranks_on_node),
                                    fmt::format("--cpus-per-task={}", asked.cores),
+                                   "--threads-per-core=1",  // or else Slurm's CPUs are hardware threads
                                    fmt::format("--mem={}M", asked.memory_mib),
                                    "--time=" + time,
                                    fmt::format("--signal=B:USR1@{}", asked.warning_seconds),
@@ -104,11 +125,9 @@ Report slurm_report(const PlannedJob& planned, const Cluster& cluster, const Slu
   if (cluster.has_gpus()) options.push_back(fmt::format("--gpus-per-node={}", asked.ranks_on_node));
   if (!site.account.empty()) options.push_back("--account=" + site.account);
   if (!site.partition.empty()) options.push_back("--partition=" + site.partition);
-  for (const std::string& option : site.options) {
-    std::erase_if(options,
-                  [&](const std::string& own) { return own.starts_with(option.substr(0, option.find('=')) + "="); });
-    options.push_back(option);
-  }
+  for (const std::string& option : site.options)
+    std::erase_if(options, [&](const std::string& own) { return replaces(option, own); });
+  options.insert(options.end(), site.options.begin(), site.options.end());
   std::string script = "#!/bin/bash\n";
   for (const std::string& option : options) script += directive(option);
   script += fmt::format(
@@ -124,11 +143,17 @@ Report slurm_report(const PlannedJob& planned, const Cluster& cluster, const Slu
   words.insert(words.end(),
                {"--train.device=" + planned.job.train.device, fmt::format("--train.threads={}", asked.cores),
                 fmt::format("--memory.limit={}", planned.job.memory.limit.bytes.value())});
-  const std::string launcher =
-      site.uses_mpirun
-          ? fmt::format("mpirun -np {} --bind-to none", ranks)
-          : fmt::format("srun --mpi=\"${{SLURM_MPI_TYPE:-pmix}}\" --kill-on-bad-exit=1 --cpus-per-task={}{}",
-                        asked.cores, cluster.has_gpus() ? " --gpu-bind=none --cpu-bind=none" : "");
+  const auto given =
+      std::ranges::find_if(options, [](const std::string& own) { return own.starts_with("--cpus-per-task="); });
+  // Slurm 22.05's srun does not take the job's number by itself.
+  const std::string cpus = given == options.end()
+                               ? ""
+                               : fmt::format(" --cpus-per-task=\"${{SLURM_CPUS_PER_TASK:-{}}}\"",
+                                             parse_count(given->substr(given->find('=') + 1)).value_or(asked.cores));
+  const std::string launcher = site.uses_mpirun
+                                   ? fmt::format("mpirun -np {} --bind-to none", ranks)
+                                   : fmt::format("srun --mpi=\"${{SLURM_MPI_TYPE:-pmix}}\" --kill-on-bad-exit=1{}{}",
+                                                 cpus, cluster.has_gpus() ? " --gpu-bind=none --cpu-bind=none" : "");
   script += fmt::format("\nweft_supervise {} {} \\\n  {} \\\n  {}",
                         for_bash(std::filesystem::absolute(planned.job.output.dir).string()),
                         site.chains ? "chain" : "requeue", launcher, for_bash((programs / "weft-train").string()));

@@ -4,6 +4,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/clock.hpp"
 #include "base/error.hpp"
 #include "graph/ops/attention.hpp"
 
@@ -173,7 +174,10 @@ void Executor::run_instruction(const Instruction& instruction, Prepared& prepare
   prepared.call.is_beside_collectives = open_collectives_ > 0;
   prepared.call.scalars = scalars;
   if (prepared.is_on_host) await_compute();
+  if (program_.target.is_gpu()) return prepared.kernel(prepared.call);
+  const Clock::time_point start = Clock::now();
   prepared.kernel(prepared.call);
+  compute_seconds_ += seconds_since(start);
 }
 
 void Executor::run_block(int place, const StepScalars& scalars) {
@@ -232,6 +236,7 @@ void Executor::queue_step(const StepScalars& scalars) {
                  {static_cast<const std::byte*>(host_batch_.get()), static_cast<size_t>(batch.bytes())});
   device_.fill_zero(Stream::kCompute, totals, sizeof(StepTotals));
   timed_work_.clear();
+  compute_seconds_ = 0;
   timed_start_ = std::chrono::system_clock::now();
   if (!marks_.empty()) device_.record(marks_[0], Stream::kCompute);
   // A GPU's host may be a whole step ahead, so the GPU itself says how far it has come.
@@ -288,8 +293,11 @@ StepTotals Executor::run(const StepScalars& scalars) {
     throw;
   }
   if (progress_ != nullptr) progress_->begin("waiting for the others between steps", true);
-  for (size_t i = 0; i < timed_work_.size(); ++i)
+  for (size_t i = 0; i < timed_work_.size(); ++i) {
     timed_work_[i].seconds = device_.seconds_between(marks_[i], marks_[i + 1]);
+    if (program_.target.is_gpu() && std::get_if<Compute>(timed_work_[i].instruction) != nullptr)
+      compute_seconds_ += timed_work_[i].seconds;
+  }
   StepTotals result = *static_cast<const StepTotals*>(host_totals_.get());
   result.loss /= program_.loss_replicas;
   result.hits /= program_.loss_replicas;

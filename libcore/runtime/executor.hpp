@@ -42,6 +42,8 @@ class Executor {
   /// Of the last timed run.
   [[nodiscard]] std::span<const TimedWork> timed_work() const { return timed_work_; }
   [[nodiscard]] std::chrono::system_clock::time_point timed_start() const { return timed_start_; }
+  /// The last run's time in kernels, without any wait. A GPU knows it only for a timed run.
+  [[nodiscard]] double compute_seconds() const { return compute_seconds_; }
 
  private:
   struct Prepared {
@@ -125,6 +127,7 @@ class Executor {
   bool has_run_ = false;                           ///< with the kernels as they are now
   std::optional<std::vector<Captured>> captured_;  ///< in the step's order
   size_t next_captured_ = 0;
+  double compute_seconds_ = 0;
   std::vector<TimedWork> timed_work_;
   std::chrono::system_clock::time_point timed_start_;
   std::vector<Event> marks_;  ///< at the start of a timed run, and after each of its works; or none

@@ -25,7 +25,7 @@ Path module_path() {
   if (Dl_info own{}; !is_present(path) && dladdr(reinterpret_cast<void*>(&module_path), &own) != 0 &&
                      std::string_view(own.dli_fname).find("libweft.so") != std::string_view::npos)
     path = Path(own.dli_fname).replace_filename(path.filename());
-  if (!is_present(path)) fail("this weft was built without CUDA (it has no {})", path.string());
+  if (!is_present(path)) refuse("this weft was built without CUDA (it has no {})", path.string());
   return path;
 }
 

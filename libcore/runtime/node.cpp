@@ -11,6 +11,7 @@
 #include <fstream>
 #include <map>
 #include <set>
+#include <sstream>
 
 #include "base/error.hpp"
 #include "base/file.hpp"
@@ -109,12 +110,31 @@ std::map<int64_t, int> ranks_by_core(const std::vector<Cores>& masks) {
 NodeLimits read_node_limits() {
   NodeLimits limits{cores_of(process_mask()), cores_of(widest_mask()), 0,
                     sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)};
-  if (const auto quota = leading_numbers("/sys/fs/cgroup/cpu.max"); quota.size() == 2) {
-    limits.cpu_quota = static_cast<double>(quota[0]) / static_cast<double>(quota[1]);
-  }
-  for (const int64_t bytes : leading_numbers("/sys/fs/cgroup/memory.max"))
-    limits.memory = std::min(limits.memory, bytes);
+  std::ifstream memberships("/proc/self/cgroup");
+  apply_cgroups({std::istreambuf_iterator<char>(memberships), {}}, "/sys/fs/cgroup", limits);
   return limits;
+}
+
+void apply_cgroups(const std::string& memberships, const Path& root, NodeLimits& limits) {
+  const auto apply = [&](const Path& folder) {
+    for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
+      for (const int64_t bytes : leading_numbers(folder / name)) limits.memory = std::min(limits.memory, bytes);
+    }
+    std::vector<int64_t> quota;
+    for (const char* name : {"cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"})
+      std::ranges::copy(leading_numbers(folder / name), std::back_inserter(quota));
+    if (quota.size() != 2 || quota[0] <= 0) return;
+    const double cores = static_cast<double>(quota[0]) / static_cast<double>(quota[1]);
+    if (limits.cpu_quota == 0 || cores < limits.cpu_quota) limits.cpu_quota = cores;
+  };
+  std::istringstream lines(memberships);
+  for (std::string id, controllers, path;
+       std::getline(lines, id, ':') && std::getline(lines, controllers, ':') && std::getline(lines, path);) {
+    // A container may see only the last of these folders, as the first.
+    Path folder = root / controllers;
+    apply(folder);
+    for (const Path& name : Path(path).relative_path()) apply(folder /= name);
+  }
 }
 
 int fair_threads(const NodeLimits& limits, const std::vector<Cores>& masks) {
@@ -169,7 +189,20 @@ std::optional<int> threads_asked_of_openmp() {
 
 std::string host_name() {
   std::array<char, 256> name{};
-  return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "an unnamed node";
+  return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unnamed";
+}
+
+std::optional<ProcessFacts> process_facts(int process) {
+  constexpr int kFieldsBetween = 17;
+  std::ifstream file(fmt::format("/proc/{}/stat", process));
+  std::string line;
+  if (!std::getline(file, line) || line.rfind(')') == std::string::npos) return std::nullopt;
+  ProcessFacts facts{line.substr(line.find('(') + 1, line.rfind(')') - line.find('(') - 1)};
+  std::istringstream fields(line.substr(line.rfind(')') + 1));
+  char state = 0;
+  fields >> state >> facts.parent;
+  for (int skipped = 0; skipped < kFieldsBetween; ++skipped) fields >> line;
+  return fields >> facts.started && state != 'Z' && state != 'X' ? std::optional(facts) : std::nullopt;
 }
 
 }  // namespace weft

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/file.hpp"
+
 namespace weft {
 
 /// Ids of physical cores. Hardware threads of one core count once, since they share its multiply-add units.
@@ -15,10 +17,14 @@ struct NodeLimits {
   Cores own;             ///< in this process's CPU mask
   Cores allowed;         ///< that the mask could be widened to, which a scheduler's cpuset bounds
   double cpu_quota = 0;  ///< a container's, in cores; 0 for none
-  int64_t memory = 0;    ///< the node's, or a container's if that is less
+  int64_t memory = 0;    ///< the node's, or its cgroup's if that is less
 };
 
 NodeLimits read_node_limits();
+
+/// Lowers the quota and the memory to those of a process's cgroups, v1 or v2, and of all above them: Slurm's limit is
+/// on the job, and a rank is in one of its steps. `memberships` is as /proc/self/cgroup, and `root` as /sys/fs/cgroup.
+void apply_cgroups(const std::string& memberships, const Path& root, NodeLimits& limits);
 
 /// One thread for each core of the mask, where a core that n ranks may use counts 1/n. At least one.
 /// `masks` has those of all the node's ranks.
@@ -44,5 +50,14 @@ bool move_near_device(const std::string& bus_id);
 std::optional<int> threads_asked_of_openmp();
 
 std::string host_name();
+
+struct ProcessFacts {
+  std::string name;
+  int parent = 0;
+  int64_t started = 0;  ///< in ticks since the host's start, which tells it from a later process with its id
+};
+
+/// Nothing if it has ended.
+std::optional<ProcessFacts> process_facts(int process);
 
 }  // namespace weft

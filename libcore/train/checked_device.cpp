@@ -14,13 +14,15 @@ std::unique_ptr<Device> make_checked_device(const World& world, const Program& p
 
   const auto start = Clock::now();
   const std::unique_ptr<Device> cpu = make_cpu_device(target.threads);
+  std::vector<std::string> hosts;
   const auto fault_in = [&](auto compare) -> std::optional<std::string> {
     try {
       world.together([&] {
-        if (const auto fault = compare(program.stage_of(world.rank()), target, *device, *cpu)) throw Error(*fault);
+        if (const auto fault = compare(program.stage_of(world.rank()), target, *device, *cpu)) throw HostError(*fault);
       });
       return std::nullopt;
     } catch (const SharedFailure& failure) {
+      hosts = failure.hosts();
       return failure.what();
     }
   };
@@ -42,7 +44,7 @@ std::unique_ptr<Device> make_checked_device(const World& world, const Program& p
     throw SharedFailure(fmt::format("the GPU fails its self-test: {}; check the card, its driver and "
                                     "NVIDIA_TF32_OVERRIDE, or set train.device = \"cpu\"",
                                     *fault),
-                        kExitFailure);
+                        kExitFailure, hosts);
   }
   notices.push_back(
       fmt::format("the GPU's products and attention agree with the CPU's (checked in {:.1f}s)", seconds_since(start)));

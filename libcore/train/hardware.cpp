@@ -15,12 +15,11 @@
 namespace weft {
 namespace {
 
-void check_room(const PlannedJob& planned, int64_t needed, int64_t present, const char* place, const char* remedy) {
-  if (needed <= present) return;
+std::string no_room(const PlannedJob& planned, int64_t needed, int64_t present, const char* place, const char* remedy) {
   std::string table = aligned(memory_table(planned));
   table.pop_back();
-  refuse("the job needs {} on a {} that has {} for it; {}:\n{}", format_bytes(needed), place, format_bytes(present),
-         remedy, table);
+  return fmt::format("the job needs {} on a {} that has {} for it; {}:\n{}", format_bytes(needed), place,
+                     format_bytes(present), remedy, table);
 }
 
 }  // namespace
@@ -29,6 +28,7 @@ Hardware::Hardware(const World& world, const Job& job, std::string program)
     : world_(world), program_(std::move(program)) {
   choose_device(job);
   if (gpu_) {
+    world.together([&] { free_at_first_ = gpu_->free_bytes(); });
     move_near_gpu();
     find_shared_gpus();
   }
@@ -44,19 +44,28 @@ Hardware::Hardware(const World& world, const Job& job, std::string program)
 void Hardware::choose_device(const Job& job) {
   reason_ = "as train.device asks";
   if (job.train.device == "cpu") return;
+  std::string cause;
+  bool is_of_build = false;
   try {
-    world_.together([&] { gpu_ = open_gpu(world_.rank_on_node()); });
-    if (job.train.device == "auto") reason_ = "since every rank has a GPU";
-  } catch (const SharedFailure& failure) {
-    gpu_.reset();
-    reason_ = fmt::format("since {}", failure.what());
-    if (job.train.device == "auto") return;
-    world_.together([&] {
-      job.reject("train.device", fmt::format("needs a GPU on every rank, but {}; launch on GPU nodes with a weft that "
-                                             "was built with CUDA, or use \"cpu\"",
-                                             failure.what()));
-    });
+    gpu_ = open_gpu(world_.rank_on_node());
+  } catch (const std::exception& error) {
+    cause = error.what();
+    is_of_build = exit_status(error) == kExitBadInput;
   }
+  const bool is_auto = job.train.device == "auto";
+  const int64_t lacking = world_.sum(gpu_ ? 0 : 1);
+  if (is_auto) reason_ = lacking == 0 ? "since every rank has a GPU" : "since " + cause;
+  // One bad card must not move a whole job to the CPUs.
+  if (is_auto && lacking == world_.size()) return;
+  world_.together([&] {
+    if (gpu_) return;
+    const std::string message = fmt::format(
+        "train.device = {} needs a GPU on every rank{}, but {}; launch on nodes whose GPUs work, with a weft "
+        "that was built with CUDA, or use \"cpu\"",
+        job.train.device, is_auto ? " or on none" : "", cause);
+    if (is_of_build) throw InputError(message);
+    throw HostError(message);
+  });
 }
 
 void Hardware::move_near_gpu() {
@@ -118,22 +127,36 @@ int64_t Hardware::over_sharers(int64_t value) const {
   return sum;
 }
 
-void Hardware::check_gpu_memory(const PlannedJob& planned, const char* remedy) const {
+void Hardware::check_gpu_memory(const PlannedJob& planned, std::optional<int64_t> free_at_first) const {
   const int64_t held = over_sharers(planned.held_bytes(planned.training.mesh.coordinate(world_.rank(), kPipelineAxis)));
-  world_.together([&] { check_room(planned, held, gpu_->free_bytes(), "GPU", remedy); });
+  world_.together([&] {
+    const int64_t free = gpu_->free_bytes();
+    if (held <= free) return;
+    // Of an idle card, a context takes less than this.
+    constexpr int64_t kMostOfContext = int64_t{1} << 30;
+    const int64_t others = gpu_->facts().total_bytes - kMostOfContext - free_at_first.value_or(free);
+    if (held <= free + others)
+      throw HostError(
+          no_room(planned, held, free, "GPU", "end what else holds memory there, or lower memory.limit to that"));
+    throw InputError(no_room(planned, held, free, "GPU",
+                             free_at_first
+                                 ? "NCCL and CUDA's libraries have taken theirs, so lower memory.limit to below that"
+                                 : "lower memory.limit to that"));
+  });
 }
 
 void Hardware::check_memory(const PlannedJob& planned) const {
   const int stage = planned.training.mesh.coordinate(world_.rank(), kPipelineAxis);
-  if (gpu_) check_gpu_memory(planned, "end what else runs there, or lower memory.limit to that");
+  if (gpu_) check_gpu_memory(planned, std::nullopt);
   const int64_t own = gpu_ ? planned.training.stages[stage].pool(Pool::kStore).bytes() + planned.snapshot_bytes()
                            : planned.held_bytes(stage);
   int64_t on_node = 0;
   for (const auto& rank : world_.gather_on_node({own})) on_node += rank.at(0);
   world_.together([&] {
-    check_room(
+    if (on_node <= limits_.memory) return;
+    throw InputError(no_room(
         planned, on_node, limits_.memory, "node",
-        gpu_ ? "offload less, or spread the model over more nodes" : "lower memory.limit to a rank's share of that");
+        gpu_ ? "offload less, or spread the model over more nodes" : "lower memory.limit to a rank's share of that"));
   });
 }
 
@@ -169,12 +192,12 @@ std::unique_ptr<Transport> Hardware::make_transport(Device& device) const {
 std::unique_ptr<Transport> Hardware::connect(Device& device, const PlannedJob& planned) const {
   std::unique_ptr<Transport> transport = make_transport(device);
   if (transport) {
+    const auto wait = world_.awaiting();
     if (overlaps_groups(planned.training)) world_.together([&] { transport->check_overlap(); });
     transport->open_groups(planned.training, world_.rank());
     if (planned.evaluation) transport->open_groups(*planned.evaluation, world_.rank());
   }
-  if (gpu_)
-    check_gpu_memory(planned, "NCCL and CUDA's libraries have taken theirs, so lower memory.limit to below that");
+  if (gpu_) check_gpu_memory(planned, free_at_first_);
   return transport;
 }
 

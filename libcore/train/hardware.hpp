@@ -14,7 +14,7 @@ namespace weft {
 /// All ranks make one together, and call each method together.
 class Hardware {
  public:
-  /// Refuses train.device = cuda unless every rank has a GPU.
+  /// Fails if only some ranks have a GPU or, with train.device = cuda, none.
   /// `program` starts the message of a failure that ends the process.
   Hardware(const World& world, const Job& job, std::string program = "weft-train");
 
@@ -44,8 +44,8 @@ class Hardware {
   void move_near_gpu();
   void find_shared_gpus();
   int choose_threads(const Job& job);
-  /// `remedy` is for a GPU that has too little free.
-  void check_gpu_memory(const PlannedJob& planned, const char* remedy) const;
+  /// `free_at_first` is given once the libraries have taken theirs. What others hold is the host's fault.
+  void check_gpu_memory(const PlannedJob& planned, std::optional<int64_t> free_at_first) const;
   /// The sum over the ranks whose arenas lie in the same memory as this one's.
   [[nodiscard]] int64_t over_sharers(int64_t value) const;
 
@@ -55,6 +55,7 @@ class Hardware {
   NodeLimits node_;
   bool is_one_node_ = true;
   std::unique_ptr<Gpu> gpu_;
+  int64_t free_at_first_ = 0;
   bool passes_through_host_ = false;  ///< since NCCL refuses ranks of one host that share a GPU
   std::string reason_;
   std::vector<std::string> notices_;

@@ -87,8 +87,10 @@ DecidedLayout decide_layout(const World& world, const Hardware& hardware, const 
   });
   if (world.sum(decided.record.empty() ? 0 : 1) == 0) {
     std::optional<Cluster> cluster;
-    if (request.cluster_file.empty() && (hardware.gpu() != nullptr || !hardware.is_one_node()))
+    if (request.cluster_file.empty() && (hardware.gpu() != nullptr || !hardware.is_one_node())) {
+      const auto wait = world.awaiting();
       cluster = probe_cluster(world, hardware, {precision_of(job, resources.device)}, kQuickSteps);
+    }
     world.on_root_quietly([&] {
       Job on_device = job;
       on_device.train.device = hardware.gpu() != nullptr ? "cuda" : "cpu";

@@ -3,8 +3,8 @@
 #include <fcntl.h>
 
 #include <cmath>
-#include <fstream>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "base/atomic_file.hpp"
 #include "base/json.hpp"
@@ -15,7 +15,12 @@ namespace {
 
 template <class Visit>
 void for_each_line(const Path& path, int64_t last_step, const Visit& visit) {
-  std::ifstream log(path);
+  if (!is_present(path)) return;
+  // A stream would take an I/O error for the end, and the rest of the log would be lost.
+  const File file = File::open(path, O_RDONLY);
+  std::string text(file.size(), '\0');
+  file.read_at(0, std::ssize(text), text.data());
+  std::istringstream log(std::move(text));
   for (std::string line; std::getline(log, line);) {
     const auto entry = nlohmann::json::parse(line, nullptr, false);  // a killed job may have left half a line
     if (entry.is_object() && entry.contains("step") && entry["step"].is_number() && entry["step"] <= last_step)
@@ -63,6 +68,10 @@ void MetricsFile::append(const StepMetrics& metrics) const {
   if (metrics.eval_loss) line["eval_loss"] = *metrics.eval_loss;
   if (metrics.eval_accuracy) line["eval_accuracy"] = *metrics.eval_accuracy;
   std::vector<std::pair<std::string, double>> scalars;
+  for (const auto& [rank, host, slowdown] : metrics.stragglers) {
+    line["stragglers"].push_back({{"rank", rank}, {"host", host}, {"slowdown", slowdown}});
+    scalars.emplace_back(fmt::format("stragglers/{}/{}", host, rank), slowdown);
+  }
   for (const auto& [source, loss] : metrics.eval_losses) {
     line["eval_losses"][source] = loss;
     scalars.emplace_back("eval_losses/" + source, loss);

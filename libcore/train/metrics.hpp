@@ -6,6 +6,7 @@
 
 #include "base/file.hpp"
 #include "io/tensorboard.hpp"
+#include "supervise/stragglers.hpp"
 
 namespace weft {
 
@@ -27,6 +28,7 @@ struct StepMetrics {
   std::optional<double> eval_accuracy = std::nullopt;
   std::vector<std::pair<std::string, double>> eval_losses = {};  ///< by source, where there are several
   const char* skipped = nullptr;                                 ///< why it made no update
+  std::vector<Straggler> stragglers = {};
 };
 
 /// The sum of `tokens` over the lines up to a step, in a log whose lines have each step's own.

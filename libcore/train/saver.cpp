@@ -17,10 +17,12 @@ int64_t multiples_between(int64_t every, int64_t after, int64_t before) {
 
 }  // namespace
 
-Saver::Saver(const World& world, const Setup& setup, const RankState& state, Console& console)
+Saver::Saver(const World& world, const Setup& setup, const RankState& state, const std::optional<RunLock>& lock,
+             Console& console)
     : world_(world),
       job_(setup.planned.job),
       state_(state),
+      lock_(lock),
       console_(console),
       checkpoint_bytes_(checkpoint_bytes(setup.planned)),
       hints_(hints_for(checkpoint_bytes_, job_.output.io_hints)),
@@ -38,8 +40,7 @@ void Saver::check_disk(int64_t step, double seconds) {
     const Job::Output& output = job_.output;
     if (!longest_seconds_) longest_seconds_ = read_save_seconds(output.dir);
     std::error_code unknown;
-    const std::filesystem::space_info space =
-        std::filesystem::space(checkpoint_path(output.dir, 1).parent_path(), unknown);
+    const std::filesystem::space_info space = std::filesystem::space(checkpoints_folder(output.dir), unknown);
     if (unknown || space.capacity == 0) return;
     const auto free = static_cast<int64_t>(std::min<uintmax_t>(space.available, INT64_MAX));
     const int64_t each = checkpoint_bytes_ + kBytesBesideTensors;
@@ -82,10 +83,15 @@ double Saver::expected_seconds() const {
                                    static_cast<double>(checkpoint_bytes_) / (kSlowDisk * std::sqrt(world_.size())));
 }
 
+void Saver::check_lock() const {
+  world_.on_root([&] { lock_.value().check(); });
+}
+
 void Saver::save(const RunRecord& record, bool may_go_on) {
   finish();
   state_.progress->begin("saving");
   last_begun_ = Clock::now();
+  check_lock();
   pending_best_ = record.best;
   const Path path = checkpoint_path(job_.output.dir, record.step);
   if (may_go_on && snapshot_) {
@@ -95,7 +101,7 @@ void Saver::save(const RunRecord& record, bool may_go_on) {
     pending_ = {record.step, true, seconds_since(last_begun_), seconds_since(last_begun_)};
     return;
   }
-  for (Save blocking(world_, state_, record, path, hints_); !blocking.advance();) continue;
+  for (Save blocking(world_, state_, record, path, hints_); !blocking.advance();) check_lock();
   conclude({record.step, false, seconds_since(last_begun_), seconds_since(last_begun_)});
 }
 
@@ -103,6 +109,7 @@ void Saver::advance() {
   if (!background_) return;
   state_.progress->begin("saving");
   const Clock::time_point start = Clock::now();
+  check_lock();
   const bool is_named = background_->advance();
   pending_.stall_seconds += seconds_since(start);
   if (!is_named) return;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/clock.hpp"
+#include "checkpoint/run_lock.hpp"
 #include "checkpoint/save.hpp"
 #include "train/console.hpp"
 #include "train/setup.hpp"
@@ -18,7 +19,9 @@ struct SaveTimes {
 /// ones.
 class Saver {
  public:
-  Saver(const World& world, const Setup& setup, const RankState& state, Console& console);
+  /// The root holds the `lock` by the first save.
+  Saver(const World& world, const Setup& setup, const RankState& state, const std::optional<RunLock>& lock,
+        Console& console);
 
   /// Refuses a disk that cannot hold the checkpoints that the run keeps after `step`, and the one being written.
   /// Saves by the clock count if they are frequent, or the run will take that many `seconds` more.
@@ -42,11 +45,13 @@ class Saver {
   void finish();
 
  private:
+  void check_lock() const;
   void conclude(const SaveTimes& times);
 
   const World& world_;
   const Job& job_;
   const RankState& state_;
+  const std::optional<RunLock>& lock_;
   Console& console_;
   int64_t checkpoint_bytes_;
   IoHints hints_;

@@ -7,6 +7,7 @@
 #include "checkpoint/run_folder.hpp"
 #include "job/command_line.hpp"
 #include "job/keys.hpp"
+#include "supervise/failure.hpp"
 #include "train/evaluation.hpp"
 #include "train/programs.hpp"
 #include "train/trace.hpp"
@@ -113,28 +114,35 @@ void print_resolved(const Arguments& arguments, const LayerTypes& types) {
                                 {"labels", job.model.label_names}}));
 }
 
-/// Returns whether it stopped early.
-bool run(const World& world, const LayerTypes& types, std::span<const std::string> words, Clock::time_point launched) {
+/// What the command line asks for.
+struct Command {
   Job job;
   LayoutRequest layout;
   Inspection inspection;
-  bool as_json = false;
-  bool force = false;
-  std::optional<Path> predictions;  // present for --eval-only
-  world.together([&] {
-    const Arguments arguments(train_usage(), words);
-    if (arguments.has("eval-only")) predictions = arguments.text("predictions");
-    if (!predictions && arguments.has("predictions"))
-      refuse("command line: --predictions is for --eval-only; add that");
-    for (const char* flag : {"auto", "cluster", "dump", "profile", "trace"}) {
-      if (predictions && arguments.has(flag)) refuse("command line: --{} is not for --eval-only; remove it", flag);
-    }
-    job = job_in(arguments, predictions ? JobUse::kPlanning : JobUse::kTraining);
-    inspection = {arguments.text("dump"), arguments.has("profile"), arguments.text("trace")};
-    layout = {arguments.has("auto"), arguments.text("cluster")};
-    as_json = arguments.has("json");
-    force = arguments.has("force");
-  });
+  bool as_json = false, force = false;
+  std::optional<Path> predictions;  ///< present for --eval-only
+};
+
+Command read_command(std::span<const std::string> words) {
+  const Arguments arguments(train_usage(), words);
+  std::optional<Path> predictions;
+  if (arguments.has("eval-only")) predictions = arguments.text("predictions");
+  if (!predictions && arguments.has("predictions")) refuse("command line: --predictions is for --eval-only; add that");
+  for (const char* flag : {"auto", "cluster", "dump", "profile", "trace"}) {
+    if (predictions && arguments.has(flag)) refuse("command line: --{} is not for --eval-only; remove it", flag);
+  }
+  return {job_in(arguments, predictions ? JobUse::kPlanning : JobUse::kTraining),
+          {arguments.has("auto"), arguments.text("cluster")},
+          {arguments.text("dump"), arguments.has("profile"), arguments.text("trace")},
+          arguments.has("json"),
+          arguments.has("force"),
+          predictions};
+}
+
+/// Returns whether it stopped early. There is no `supervision` for --eval-only.
+bool run(const World& world, const LayerTypes& types, const Command& command,
+         const std::optional<Supervision>& supervision) {
+  const auto& [job, layout, inspection, as_json, force, predictions] = command;
   std::vector<Input> inputs = world.is_root() ? inputs_of(job) : std::vector<Input>();
   inputs.push_back({"--cluster", layout.cluster_file});
   OutputGuard guard(std::move(inputs), force);
@@ -151,7 +159,7 @@ bool run(const World& world, const LayerTypes& types, std::span<const std::strin
     if (!inspection.dump_folder.empty()) check_dump_files(inspection.dump_folder, guard);
     if (!inspection.trace_file.empty()) Trace::check_file(inspection.trace_file, guard);
   });
-  const TrainingResult result = train(world, job, types, layout, inspection, launched, console);
+  const TrainingResult result = train(world, job, types, layout, inspection, supervision.value(), console);
   if (as_json && world.is_root()) fmt::print("{}\n", dump_json(to_json(job, result)));
   std::fflush(stdout);  // a launcher kills the others when one rank exits with 75
   world.on_root([&] {
@@ -171,10 +179,35 @@ int start(const LayerTypes& types, std::span<const std::string> words) {
     return 0;
   }
   const auto launched = Clock::now();
-  if (std::ranges::count(words, "--eval-only") == 0) catch_stop_signals();
-  const World world;
+  const bool trains = std::ranges::count(words, "--eval-only") == 0;
+  if (trains) catch_stop_signals();
+  // MPI's start may hang too, so the job is read before it. A fault waits until it can be told once.
+  Command command;
+  std::exception_ptr fault;
+  try {
+    command = read_command(words);
+  } catch (const std::exception&) {
+    fault = std::current_exception();
+  }
+  const Path folder = trains ? command.job.output.dir : Path();
+  Progress progress;
+  std::optional<Watchdog> watchdog;
+  if (trains) watchdog.emplace(progress, folder, command.job.train.hang_timeout.seconds.value());
+  const World world(&progress);
   bool has_stopped = false;
-  const int status = world.run(train_usage().program, [&] { has_stopped = run(world, types, words, launched); });
+  const auto body = [&] {
+    world.alike([&] {
+      if (fault) std::rethrow_exception(fault);
+    });
+    std::optional<Supervision> supervision;
+    if (watchdog) {
+      catch_stop_signals();
+      watchdog->join(world);
+      supervision.emplace(Supervision{launched, progress, *watchdog});
+    }
+    has_stopped = run(world, types, command, supervision);
+  };
+  const int status = world.run(train_usage().program, body, std::bind_front(record_failure, folder));
   return has_stopped ? kExitStopped : status;
 }
 

@@ -9,9 +9,10 @@
 #include "base/text.hpp"
 #include "checkpoint/initial_weights.hpp"
 #include "checkpoint/run_folder.hpp"
-#include "checkpoint/save.hpp"
 #include "job/keys.hpp"
 #include "planner/forecast.hpp"
+#include "supervise/failure.hpp"
+#include "supervise/stragglers.hpp"
 #include "train/batch.hpp"
 #include "train/checked_device.hpp"
 #include "train/evaluation.hpp"
@@ -20,17 +21,29 @@
 #include "train/resume.hpp"
 #include "train/summary.hpp"
 #include "train/trace.hpp"
-#include "train/watchdog.hpp"
 
 namespace weft {
 namespace {
 
 constexpr const char* kBetweenSteps = "waiting for the others between steps";
 
+/// Ranks of one stage have the same work, if their replicas have as many of the batch's rows.
+int64_t work_group(const Program& program, int rank, int64_t batch) {
+  const int64_t rows = std::ranges::count_if(places_of(program, rank), [&](int64_t place) { return place < batch; });
+  return rows * program.mesh.ranks() + program.mesh.coordinate(rank, kPipelineAxis);
+}
+
+/// Takes the run's folder, unless the root holds it already.
+void claim_folder(const World& world, const Job& job, std::optional<RunLock>& lock) {
+  world.on_root([&] {
+    if (!lock) lock.emplace(job.output.dir, job.train.hang_timeout.seconds.value());
+  });
+}
+
 class Trainer {
  public:
   Trainer(const World& world, const Hardware& hardware, const Setup& setup, const Origin& origin,
-          std::optional<File> lock, Progress& progress, Console& console)
+          std::optional<RunLock>& lock, const Supervision& supervision, Console& console)
       : world_(world),
         hardware_(hardware),
         setup_(setup),
@@ -38,7 +51,9 @@ class Trainer {
         job_(setup.planned.job),
         program_(setup.planned.training),
         console_(console),
-        progress_(progress),
+        progress_(supervision.progress),
+        watchdog_(supervision.watchdog),
+        lock_(lock),
         notices_(setup.planned.notices),
         device_(make_checked_device(world, program_, std::bind_front(&Hardware::make_device, &hardware), notices_)),
         peak_flops_(peak_flops(*device_, program_.target, precision_of(job_, program_.target.device), hardware.gpu())),
@@ -46,22 +61,22 @@ class Trainer {
         arena_(*device_, setup.planned.arena_bytes(program_.mesh.coordinate(world.rank(), kPipelineAxis)),
                hardware.make_store(*device_, setup.planned)),
         training_(program_, world.rank(), arena_, transport_.get()),
-        state_{program_, world.rank(), arena_, &progress},
-        saver_(world, setup, state_, console),
+        state_{program_, world.rank(), arena_, &progress_},
+        saver_(world, setup, state_, lock, console),
+        stragglers_(world, work_group(program_, world.rank(), job_.train.batch), program_.target.is_gpu()),
         skipped_steps_(skipped_steps(job_)),
         fullest_arena_(setup.planned.peak_bytes()),
         token_flops_(model_flops(setup.planned.forward) /
-                     static_cast<double>(rows_per_run(program_) / program_.microbatches * job_.data.seq_len.value())),
-        lock_(std::move(lock)) {
+                     static_cast<double>(rows_per_run(program_) / program_.microbatches * job_.data.seq_len.value())) {
     world.together([&] { record_ = initial_record(setup); });
     if (setup.planned.plan.offloads_to_files && is_in_memory(job_.memory.offload_dir))
       notices_.emplace_back("the files of memory.offload_dir are in memory, so offloading saves nothing; name a disk");
-    training_.report_to(progress);
+    training_.report_to(progress_);
     if (setup.planned.evaluation)
-      evaluation_.emplace(*setup.planned.evaluation, world.rank(), arena_, transport_.get()).report_to(progress);
+      evaluation_.emplace(*setup.planned.evaluation, world.rank(), arena_, transport_.get()).report_to(progress_);
   }
 
-  TrainingResult run(const Inspection& inspection, Watchdog& watchdog, StopCheck& stop_check) {
+  TrainingResult run(const Inspection& inspection, StopCheck& stop_check) {
     if (!inspection.trace_file.empty()) trace_.emplace(world_, program_.mesh, inspection.trace_file);
     progress_.begin("loading");
     announce(load_state());
@@ -69,11 +84,11 @@ class Trainer {
     if (record_.step >= job_.train.steps) {
       console_.line(fmt::format("the run is already at step {}; raise train.steps to go on", record_.step));
       result.best = record_.best;
+      world_.on_root([&] { conclude_earlier_launch(); });
       return result;
     }
     feed_.emplace(setup_, world_.rank(), record_.data_place, record_.rows_taken);
     begin_run(stop_check);
-    watchdog.meet_in(job_.output.dir);
     for (bool is_last = false; !is_last;) {
       const Clock::time_point start = Clock::now();
       // The first step also loads kernels and touches the arena's pages, so it is timed only if it is the last too.
@@ -127,7 +142,20 @@ class Trainer {
     return {stop, votes[4] > 0, votes[5] == 0};
   }
 
+  void clear_remains() const {
+    clear_failure(job_.output.dir);
+    watchdog_.clear_earlier();
+  }
+
+  /// The launch that saved the last step may have been killed before it said so.
+  void conclude_earlier_launch() const {
+    if (!is_present(job_.output.dir / "status.json"))
+      write_status(job_.output.dir, record_.step, "", saver_.expected_seconds());
+    clear_remains();
+  }
+
   void begin_run(const StopCheck& stop_check) {
+    check_shared(world_, checkpoints_folder(job_.output.dir), origin_.is_own);
     saver_.check_disk(record_.step);
     world_.on_root([&] {
       Job kept = job_;
@@ -135,6 +163,7 @@ class Trainer {
       write_job_file(job_.output.dir, job_.file, to_toml(kept));
       metrics_.emplace(job_.output.dir, record_.step);
       std::filesystem::remove(job_.output.dir / "status.json");
+      clear_remains();
     });
     if (const std::optional<double> left = stop_check.seconds_left())
       console_.line(fmt::format("limit   it will save and stop within {}", format_duration(std::max(0.0, *left))));
@@ -151,7 +180,7 @@ class Trainer {
     world_.on_root([&] {
       write_status(job_.output.dir, record_.step, to_string(result.stop), saver_.expected_seconds());
       stop_check.honour();
-      Watchdog::clear(job_.output.dir);
+      clear_remains();
     });
     if (record_.best.step > 0) {
       console_.line(fmt::format("best    {} has the lowest held-out loss, {:.4f}; weft-ckpt export --best takes it",
@@ -165,7 +194,8 @@ class Trainer {
   StepMetrics step_and_log(const Inspection& inspection, bool is_timed) {
     const bool is_passed_over = std::ranges::any_of(
         skipped_steps_, [next = record_.step + 1](const auto& range) { return range[0] <= next && next <= range[1]; });
-    training_.set_timed(is_timed && (inspection.profiles || trace_));
+    training_.set_timed((is_timed && (inspection.profiles || trace_)) ||
+                        (program_.target.is_gpu() && stragglers_.times_next_step()));
     StepMetrics metrics = is_passed_over ? StepMetrics{.step = record_.step + 1,
                                                        .loss = NAN,
                                                        .grad_norm = NAN,
@@ -184,6 +214,8 @@ class Trainer {
       record_.nonfinite_streak = metrics.skipped != nullptr ? record_.nonfinite_streak + 1 : 0;
       if (is_timed && inspection.profiles) profile_.add_step(training_.timed_work());
       if (is_timed && trace_) extend_trace();
+      for (const std::string& notice : stragglers_.add_step(training_.compute_seconds())) console_.notice(notice);
+      metrics.stragglers = stragglers_.found();
     }
     if (evaluation_ &&
         (record_.step == job_.train.steps || (job_.eval.every > 0 && record_.step % job_.eval.every == 0)))
@@ -238,16 +270,11 @@ class Trainer {
     trace_.reset();
   }
 
-  void claim_folder() {
-    if (!lock_) lock_ = claim_run_folder(job_.output.dir);
-    Watchdog::clear(job_.output.dir);
-  }
-
   /// Returns where the state came from, in words. A new run's folder is made only after its weights have loaded.
   std::string load_state() {
-    world_.on_root([&] {
-      if (is_present(job_.output.dir)) claim_folder();
-    });
+    bool has_folder = false;
+    world_.on_root([&] { has_folder = is_present(job_.output.dir); });
+    if (world_.sum(has_folder ? 1 : 0) > 0) claim_folder(world_, job_, lock_);
     if (const std::optional<RunRecord> saved = resume(world_, setup_, state_, console_, origin_)) {
       world_.together([&] { take_over(*saved, setup_, true, record_); });
       saver_.go_on_from(saved->best);
@@ -258,7 +285,7 @@ class Trainer {
       world_.together([&] { take_over(*origin_.record, setup_, false, record_); });
       record_.origin_step = origin_.record->step;
       record_.origin_checksum = origin_.checksum;
-      world_.on_root([&] { claim_folder(); });
+      claim_folder(world_, job_, lock_);
       return fmt::format("{} {}", job_.train.init == "full" ? "branched from" : "from the weights in",
                          origin_.path.string());
     }
@@ -268,10 +295,8 @@ class Trainer {
       record_.is_pretrained = published.has_value();
       fill_state(state_, &Chunk::master, published.value_or(random_weights(job_.train.seed)));
     });
-    world_.on_root([&] {
-      record_.weights_checksum = starting_weights_checksum(job_.model.path);
-      claim_folder();
-    });
+    world_.on_root([&] { record_.weights_checksum = starting_weights_checksum(job_.model.path); });
+    claim_folder(world_, job_, lock_);
     record_.weights_checksum = std::stoull(world_.broadcast(std::to_string(record_.weights_checksum)));
     for (const std::string& notice : notices) console_.notice(notice);
     return record_.is_pretrained ? "from the weights in " + model_folder(job_.model.path).string()
@@ -334,6 +359,8 @@ class Trainer {
   const Program& program_;
   Console& console_;
   Progress& progress_;
+  const Watchdog& watchdog_;
+  std::optional<RunLock>& lock_;  ///< held on the root alone
   std::vector<std::string> notices_;
   std::set<std::string> device_notices_;  ///< that have been printed
   std::unique_ptr<Device> device_;
@@ -346,6 +373,7 @@ class Trainer {
   std::optional<Trace> trace_;
   RankState state_;
   Saver saver_;
+  StragglerWatch stragglers_;
   std::optional<Feed> feed_;
   std::vector<std::array<int64_t, 2>> skipped_steps_;
   RunRecord record_;
@@ -354,27 +382,26 @@ class Trainer {
   std::string trace_fault_;
   double last_step_seconds_ = 0, longest_step_ = 0;  ///< with their evaluation
   bool is_save_due_ = false;
-  std::optional<File> lock_;  // these two on the root alone
-  std::optional<MetricsFile> metrics_;
+  std::optional<MetricsFile> metrics_;  ///< on the root alone
 };
 
 }  // namespace
 
 TrainingResult train(const World& world, Job job, const LayerTypes& types, const LayoutRequest& layout,
-                     const Inspection& inspection, Clock::time_point launched, Console& console) {
-  Progress progress;
-  Watchdog watchdog(progress, world.rank(), world.size(), job.train.hang_timeout.seconds.value());
-  StopCheck stop_check(job, world.is_root(), launched);
+                     const Inspection& inspection, const Supervision& supervision, Console& console) {
+  StopCheck stop_check(job, world.is_root(), supervision.launched);
   const Hardware hardware(world, job);
   // A live job would prune the checkpoint that this one is about to read.
-  std::optional<File> lock;
-  world.on_root([&] {
-    if (!checkpoint_steps(job.output.dir).empty()) lock = claim_run_folder(job.output.dir);
-  });
+  std::optional<RunLock> lock;
+  bool has_checkpoints = false;
+  world.on_root([&] { has_checkpoints = !checkpoint_steps(job.output.dir).empty(); });
+  if (world.sum(has_checkpoints ? 1 : 0) > 0) {
+    claim_folder(world, job, lock);
+    check_shared(world, job.output.dir, true);
+  }
   const Origin origin = find_origin(world, job);
   const Setup setup = set_up(world, hardware, std::move(job), types, origin, layout, inspection.dump_folder);
-  return Trainer(world, hardware, setup, origin, std::move(lock), progress, console)
-      .run(inspection, watchdog, stop_check);
+  return Trainer(world, hardware, setup, origin, lock, supervision, console).run(inspection, stop_check);
 }
 
 }  // namespace weft

@@ -6,10 +6,11 @@
 #include "job/job.hpp"
 #include "model/layer_type.hpp"
 #include "runtime/profile.hpp"
+#include "supervise/stopping.hpp"
+#include "supervise/watchdog.hpp"
 #include "train/console.hpp"
 #include "train/layout.hpp"
 #include "train/saver.hpp"
-#include "train/stopping.hpp"
 #include "transport/world.hpp"
 
 namespace weft {
@@ -33,8 +34,15 @@ struct Inspection {
   Path trace_file = {};
 };
 
+/// What has watched the process since before MPI started.
+struct Supervision {
+  Clock::time_point launched;
+  Progress& progress;
+  const Watchdog& watchdog;
+};
+
 /// Runs a job, or what is left of it. All ranks call it together.
 TrainingResult train(const World& world, Job job, const LayerTypes& types, const LayoutRequest& layout,
-                     const Inspection& inspection, Clock::time_point launched, Console& console);
+                     const Inspection& inspection, const Supervision& supervision, Console& console);
 
 }  // namespace weft

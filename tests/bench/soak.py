@@ -23,18 +23,17 @@ from pathlib import Path
 BIN = Path(os.environ.get("WEFT_BIN", Path(__file__).resolve().parents[2] / "build" / "bin"))
 CONFIG = {"model_type": "gpt2", "vocab_size": 256, "n_positions": 32, "n_embd": 128, "n_layer": 2, "n_head": 4}
 RANKS = 4
+sys.path.append(str(Path(__file__).resolve().parents[1] / "reference"))
+from check_case import MPI_SETTINGS  # noqa: E402
+
+os.environ.update(MPI_SETTINGS, OMPI_MCA_odls_base_sigkill_timeout="0")
 
 
 def command(folder: Path, run: str, steps: int, *flags: str) -> list[str]:
     return [
         "mpirun",
-        *(["--allow-run-as-root"] if os.geteuid() == 0 else []),
-        "--oversubscribe",
         "--bind-to",
         "none",
-        "--mca",
-        "odls_base_sigkill_timeout",
-        "0",
         "-np",
         str(RANKS),
         str(BIN / "weft-train"),
@@ -60,7 +59,9 @@ def command(folder: Path, run: str, steps: int, *flags: str) -> list[str]:
 
 def ranks_of(launcher: int) -> list[int]:
     tasks = Path(f"/proc/{launcher}/task")
-    return sorted(int(pid) for task in tasks.iterdir() for pid in (task / "children").read_text().split())
+    children = sorted(int(pid) for task in tasks.iterdir() for pid in (task / "children").read_text().split())
+    is_proxy = len(children) == 1 and Path(f"/proc/{children[0]}/comm").read_text().startswith("hydra")  # MPICH's
+    return ranks_of(children[0]) if is_proxy else children
 
 
 def newest_step(run: Path) -> int:

@@ -23,6 +23,7 @@ namespace weft::emulation {
 ///   abort-hangs  NCCL's abort never returns
 ///   old-nccl     NCCL is 2.25, which has no order of launches
 ///   greedy-nccl  a communicator takes nearly all the card's free memory
+///   leftover     another process holds nearly all the card's memory
 ///   slow         each kernel of a step takes some milliseconds
 ///   local-card   Linux's files on the card are in the folder `card` of the working directory
 ///   no-graphs    a capture fails at its second kernel

@@ -216,7 +216,7 @@ cudaError_t cudaGetDevice(int* device) {
 }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
-  *free = free_bytes();
+  *free = has("leftover") ? 1024 : free_bytes();
   *total = kCardBytes;
   return cudaSuccess;
 }

@@ -109,6 +109,14 @@ class AcrossEmulatedGpus(ProgramTest):
         self.assert_one_message(done, "on a GPU that has 64", "NCCL", "memory.limit")
         self.assertFalse((self.dir / "run").exists())
 
+    def test_a_bad_card_or_leftover_memory_is_the_hosts_fault(self):
+        (self.dir / "run").mkdir()
+        train = self.command("run", dp=2)[len(mpirun(2)):]
+        for words, part in (("no-gpu", "CUDA sees no GPU"), ("leftover", "end what else holds memory")):
+            done = self.launch([*mpirun(1), *train, ":", "-np", 1, "env", f"WEFT_EMULATION={words}", *train], "late", status=1)
+            self.assert_one_message(done, part, f"rank 1, host {HOST}")
+            self.assertIn(f"hosts at fault: {HOST}", (self.dir / "run" / "failure.txt").read_text())
+
     @unittest.skipIf(len(os.sched_getaffinity(0)) < 2, "one CPU is near everything")
     def test_a_rank_moves_to_its_cards_cores_and_takes_32_queues(self):
         far, *near = sorted(os.sched_getaffinity(0))
@@ -125,7 +133,7 @@ class AcrossEmulatedGpus(ProgramTest):
         self.assertIn("the CPU binding keeps 1 rank from the cores beside the GPU", bound.stdout)
 
     def test_ranks_on_one_card_use_nccl_if_each_has_its_own_host_id(self):
-        for out, host_id, transport in (("own", "$OMPI_COMM_WORLD_RANK", "over NCCL"), ("same", "", "host memory")):
+        for out, host_id, transport in (("own", "$OMPI_COMM_WORLD_RANK$PMI_RANK", "over NCCL"), ("same", "", "host memory")):
             train = self.command(out, dp=2)[len(mpirun(2)):]
             script = f'NCCL_HOSTID=host{host_id} exec "$@"'
             done = self.launch([*mpirun(2), "sh", "-c", script, "sh", *train], "one-gpu")

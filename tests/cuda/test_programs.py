@@ -20,10 +20,10 @@ class OnTheEmulatedGpu(ProgramTest):
             self.assertIn(part, said)
         self.assertNotIn("own kernel", said)
 
-    def test_without_a_gpu_auto_takes_the_cpu_and_cuda_is_refused(self):
+    def test_without_a_gpu_auto_takes_the_cpu_and_cuda_fails(self):
         self.assertRegex(self.on_gpu("auto", "no-gpu").stdout, r"device +cpu .*since CUDA sees no GPU")
-        done = self.on_gpu("cuda", "no-gpu", status=2, train_device="cuda", dp=2)
-        self.assert_one_message(done, "train.device", "CUDA sees no GPU", '"cpu"')
+        done = self.on_gpu("cuda", "no-gpu", status=1, train_device="cuda", dp=2)
+        self.assert_one_message(done, "train.device", "CUDA sees no GPU", '"cpu"', "host ")
         self.assertFalse((self.dir / "cuda").exists())
 
     def test_dropout_evaluation_and_checkpoints_are_the_cpus(self):
@@ -86,5 +86,5 @@ class OnTheEmulatedGpu(ProgramTest):
     @unittest.skipUnless(os.environ.get("WEFT_COMPILED_MODULE"), "this build has no CUDA module")
     def test_the_compiled_module_loads_and_says_that_there_is_no_gpu(self):
         environment = os.environ | {"WEFT_CUDA_MODULE": os.environ["WEFT_COMPILED_MODULE"]}
-        done = self.run_command(*self.train_command("run", train_device="cuda"), status=2, env=environment)
+        done = self.run_command(*self.train_command("run", train_device="cuda"), status=1, env=environment)
         self.assertRegex(done.stderr, "CUDA sees no GPU|does not start")

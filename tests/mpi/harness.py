@@ -12,13 +12,18 @@ ROOT = Path(__file__).resolve().parents[2]
 CASES = ROOT / "tests" / "reference" / "cases"
 BIN = Path(os.environ.get("WEFT_BIN", ROOT / "build" / "bin"))
 sys.path.append(str(CASES.parent))
+from check_case import MPI_SETTINGS  # noqa: E402
 
+os.environ.update(MPI_SETTINGS)
+IS_MPICH = "HYDRA" in subprocess.run(["mpirun", "--version"], capture_output=True, text=True).stdout
+# Ranks then meet over TCP, and make no files of shared memory.
+OVER_TCP = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo",
+            "MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "self,tcp"}
 DROPOUT = {"gpt2": {"resid_pdrop": 0.2, "embd_pdrop": 0.1, "attn_pdrop": 0.3}, "llama": {"attention_dropout": 0.3}}
 
 
 def mpirun(ranks):
-    root = ["--allow-run-as-root"] if os.geteuid() == 0 else []
-    return ["mpirun", *root, "--oversubscribe", "--bind-to", "none", "-np", str(ranks)]
+    return ["mpirun", "--bind-to", "none", "-np", str(ranks)]
 
 
 def flags(**settings):

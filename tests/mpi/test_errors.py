@@ -7,18 +7,15 @@ import subprocess
 import time
 from pathlib import Path
 
-from harness import BIN, CASES, ProgramTest, mpirun
+from harness import BIN, CASES, OVER_TCP, ProgramTest, mpirun
 
 
-def children_of(pid):
-    found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            if int(stat.read_text().rpartition(")")[2].split()[1]) == pid:
-                found.append(int(stat.parent.name))
-        except OSError:
-            continue
-    return found
+def ranks_of(launcher):
+    """MPICH has a proxy between."""
+    tasks = Path(f"/proc/{launcher}/task")
+    children = [int(pid) for task in tasks.iterdir() for pid in (task / "children").read_text().split()]
+    return [rank for child in children
+            for rank in ([child] if Path(f"/proc/{child}/comm").read_text() == "weft-train\n" else ranks_of(child))]
 
 
 class Errors(ProgramTest):
@@ -93,7 +90,7 @@ class Errors(ProgramTest):
             try:
                 while job.poll() is None and not (self.dir / "run" / "metrics.jsonl").exists():
                     time.sleep(0.02)
-                os.kill(max(children_of(job.pid)), signal.SIGKILL)
+                os.kill(max(ranks_of(job.pid)), signal.SIGKILL)
                 self.assertNotEqual(job.wait(timeout=60), 0)
             finally:
                 job.terminate()
@@ -103,8 +100,7 @@ class Errors(ProgramTest):
         job = self.train_command("run")
         # A limit on the size of one rank's files fails its writes as a full disk does.
         limited = ["bash", "-c", 'trap "" XFSZ; ulimit -f 300; exec "$@"', "limited", *job]
-        done = self.run_command(*mpirun(1), "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo", *job,
-                                ":", "-np", 1, *limited, status=1)
+        done = self.run_command(*mpirun(1), *job, ":", "-np", 1, *limited, status=1, env=os.environ | OVER_TCP)
         self.assert_one_message(done, "the save failed")
         self.assertEqual([path.name for path in self.checkpoints("run")], ["step-00000002.h5"])
         self.program("weft-ckpt", "verify", "run")

@@ -9,15 +9,16 @@ import subprocess
 import sys
 import time
 
-from harness import BIN, CASES, ROOT, ProgramTest, mpirun
-from test_errors import children_of
+from harness import BIN, CASES, IS_MPICH, ROOT, ProgramTest, mpirun
+from test_errors import ranks_of
 
 FOREVER = {"train_steps": 10**6, "train_threads": 1}
 
 
 def rank_of(pid):
     with open(f"/proc/{pid}/environ") as file:
-        return int(dict(item.split("=", 1) for item in file.read().split("\0") if "=" in item)["OMPI_COMM_WORLD_RANK"])
+        variables = dict(item.split("=", 1) for item in file.read().split("\0") if "=" in item)
+    return int(variables.get("OMPI_COMM_WORLD_RANK") or variables["PMI_RANK"])
 
 
 class Faults(ProgramTest):
@@ -36,7 +37,7 @@ class Faults(ProgramTest):
             try:
                 while job.poll() is None and not (log.exists() and log.stat().st_size > before + 1000):
                     time.sleep(0.01)
-                yield job, sorted(children_of(job.pid), key=rank_of)
+                yield job, sorted(ranks_of(job.pid), key=rank_of)
             finally:
                 job.terminate()
 
@@ -93,7 +94,7 @@ class Faults(ProgramTest):
             self.assertRegex(said, waiting)
 
     def test_the_ranks_that_outlive_one_say_what_they_waited_for(self):
-        if " 4." not in self.run_command("mpirun", "--version").stdout:
+        if IS_MPICH or " 4." not in self.run_command("mpirun", "--version").stdout:
             self.skipTest("only Open MPI 4 gives them time to")
         with self.running("run", pp=2) as (job, ranks):
             os.kill(ranks[1], signal.SIGKILL)

@@ -1,9 +1,10 @@
 """Background saves, milestones, branches, and weft-ckpt."""
 
 import json
+import os
 import shutil
 
-from harness import BIN, CASES, DROPOUT, ProgramTest, mpirun
+from harness import CASES, DROPOUT, OVER_TCP, ProgramTest
 
 
 class Saving(ProgramTest):
@@ -99,19 +100,7 @@ class Saving(ProgramTest):
 
     def test_a_run_over_tcp_learns_the_same(self):
         command = self.train_command("tcp", dp=2, pp=2, output_checkpoint_every=2)
-        self.run_command(
-            *mpirun(4),
-            "--mca",
-            "pml",
-            "ob1",
-            "--mca",
-            "btl",
-            "self,tcp",
-            "--mca",
-            "btl_tcp_if_include",
-            "lo",
-            *command[command.index(str(BIN / "weft-train")) :],
-        )
+        self.run_command(*command, env=os.environ | OVER_TCP)
         self.train("shared", dp=2, pp=2)
         self.assertEqual(self.curve("tcp"), self.curve("shared"))
 

@@ -1,65 +1,11 @@
 import json
-import sys
-from pathlib import Path
 
-from private_slurm import PrivateSlurm, why_it_cannot_run
+from slurm_case import CASES, ROOT, SlurmTest
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "mpi"))
-from harness import BIN, CASES, ROOT, ProgramTest, flags  # noqa: E402
-
-JOB = flags(train_steps=600, train_threads=1, output_checkpoint_every=100, parallel_tp=2)
 AWKWARD = 'it\'s "$(touch pwned)" `x` #; \\'
 
 
-class Slurm(ProgramTest):
-    @classmethod
-    def setUpClass(cls):
-        if reason := why_it_cannot_run():
-            print(f"Slurm is skipped: {reason}")
-            sys.exit(77)
-        cls.slurm = PrivateSlurm()
-        cls.addClassCleanup(cls.slurm.close)
-        cls.slurm.start()
-        cls.slurm.environment |= {
-            "OMPI_ALLOW_RUN_AS_ROOT": "1",
-            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-            "PATH": f"{BIN}:{cls.slurm.environment['PATH']}",
-        }
-
-    def script(self, out, *words):
-        text = self.program(
-            "weft-plan",
-            "slurm",
-            CASES / "llama" / "job.toml",
-            "--ranks",
-            2,
-            *JOB,
-            "--output.dir",
-            out,
-            "--cluster",
-            ROOT / "jobs" / "clusters" / "cpu.toml",
-            *words,
-        ).stdout
-        (self.dir / "job.sbatch").write_text(text)
-        return "job.sbatch"
-
-    def submit(self, *words):
-        return self.slurm.run("sbatch", "--parsable", *words, cwd=self.dir)
-
-    def logs(self):
-        return "".join(log.read_text() for log in sorted(self.dir.glob("slurm-*.out")))
-
-    def await_steps(self, out, count):
-        log = self.dir / out / "metrics.jsonl"
-        self.slurm.wait_until(lambda: (log.exists() and log.read_text().count("\n") >= count) or not self.slurm.queue())
-
-    def await_the_end(self):
-        self.slurm.wait_until(lambda: not self.slurm.queue())
-
-    def undisturbed(self):
-        self.run_command(*self.train_command("undisturbed", "llama", tp=2, train_steps=600, train_threads=1))
-        return self.curve("undisturbed")
-
+class OneNode(SlurmTest):
     def test_a_signal_and_a_node_fault_each_requeue_it_and_it_learns_the_same(self):
         (self.dir / "set up.sh").write_text("echo modules are loaded")
         job = self.submit(
@@ -124,6 +70,15 @@ class Slurm(ProgramTest):
         self.submit(self.script("other", "--data.train", "absent.jsonl"))
         self.await_the_end()
         self.assertEqual(self.logs().count("the job was refused"), 1, self.logs())
+
+    def test_only_launches_that_make_no_step_count_towards_giving_up(self):
+        (self.dir / "launch.sh").write_text("""echo launched; (($(cat slurm-*.out | grep -c launched) > 4)) ||
+            echo "{\\"step\\":1,\\"step_seconds\\":$SLURM_JOB_ID}" >run/metrics.jsonl; exit 1""")
+        (self.dir / "job.sbatch").write_text("#!/bin/bash\nsource weft-slurm.sh\nweft_supervise run chain bash launch.sh")
+        self.submit("job.sbatch")
+        self.await_the_end()
+        self.assertEqual(self.logs().count("launched"), 7, self.logs())
+        self.assertIn("giving up after 3 launches without a step", self.logs())
 
     def test_a_cancelled_job_stays_cancelled(self):
         for way in ([], ["--chain"]):

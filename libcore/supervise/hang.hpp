@@ -18,13 +18,15 @@ struct RankReport {
 std::string to_text(const RankReport& report);
 std::optional<RankReport> parse_report(const std::string& text);
 
-/// How long a rank may stay in one write, read or kernel.
-double patience_for(double timeout);
+struct Hang {
+  std::string state;
+  std::vector<std::string> hosts = {};  ///< that seem to be at fault
+};
 
-/// From two rounds of reports by rank, some time apart: the message if the job has hung. It has if a rank no longer
-/// reports, or if none has moved for `timeout` and all wait for one another.
-std::optional<std::string> hang_in(const std::vector<std::optional<RankReport>>& earlier,
-                                   const std::vector<std::optional<RankReport>>& later, double timeout);
+/// From the reports by rank, with none for a rank that no longer makes any. The job has hung if there is such a rank,
+/// or if all have waited for one another for `timeout`.
+std::optional<Hang> hang_in(const std::vector<std::optional<RankReport>>& reports,
+                            const std::vector<std::string>& hosts, double timeout);
 
 /// "rank 3 is waiting in ..., for ranks 0-2".
 std::string describe_ranks(const std::vector<int>& ranks, const std::string& doing, const std::vector<int>& awaited);

@@ -1,4 +1,4 @@
-#include "train/stopping.hpp"
+#include "supervise/stopping.hpp"
 
 #include <algorithm>
 #include <array>
@@ -20,14 +20,15 @@ std::atomic<int>& signal_mark() {
   return mark;
 }
 
-/// oneDNN's products may point the stack at the heap, which a handler's frame would then overwrite. Linux gives a
-/// signal to the main thread unless that blocks it.
-void give_handlers_a_stack() {
-  static constinit std::array<std::byte, size_t{1} << 17> room{};
-  stack_t stack{};
-  if (sigaltstack(nullptr, &stack) == 0 && (stack.ss_flags & SS_DISABLE) == 0) return;
-  stack = {.ss_sp = room.data(), .ss_flags = 0, .ss_size = room.size()};
-  if (sigaltstack(&stack, nullptr) != 0) fail("cannot give signals a stack: {}", last_system_error());
+constexpr std::array kStopSignals{SIGUSR1, SIGTERM};
+
+/// Those that are pending for the process, or for this thread.
+void mark_pending_signals() {
+  sigset_t pending;
+  if (sigpending(&pending) != 0) return;
+  for (const int signal : kStopSignals) {
+    if (sigismember(&pending, signal) == 1) signal_mark() = signal;
+  }
 }
 
 std::optional<int64_t> count_in(const char* variable) {
@@ -40,7 +41,8 @@ std::optional<double> slurm_seconds_left() {
     return static_cast<double>(*end) - Seconds(std::chrono::system_clock::now().time_since_epoch()).count();
   const std::optional<int64_t> job = count_in("SLURM_JOB_ID");
   if (!job) return std::nullopt;
-  const std::string command = fmt::format("timeout 10 squeue --noheader --jobs={} --format=%L 2>/dev/null", *job);
+  const std::string command =
+      fmt::format("timeout --signal=KILL 10 squeue --noheader --jobs={} --format=%L 2>/dev/null", *job);
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> answer(popen(command.c_str(), "r"), pclose);
   std::array<char, 64> line{};
   if (!answer || std::fgets(line.data(), line.size(), answer.get()) == nullptr) return std::nullopt;
@@ -49,17 +51,26 @@ std::optional<double> slurm_seconds_left() {
 
 }  // namespace
 
+/// oneDNN's products may point a thread's stack at the heap, which a handler's frame would overwrite; OpenMP starts
+/// threads as it likes; and MPICH puts in a handler of its own. So the signals stay blocked, as later threads inherit,
+/// and are only looked for. The handler serves the threads that libraries started earlier.
 void catch_stop_signals() {
-  give_handlers_a_stack();
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  for (const int signal : kStopSignals) sigaddset(&blocked, signal);
+  if (pthread_sigmask(SIG_BLOCK, &blocked, nullptr) != 0) fail("cannot block signals");
   struct sigaction action{};
-  action.sa_flags = SA_RESTART | SA_ONSTACK | SA_NODEFER;
+  action.sa_flags = SA_RESTART;
   for (const int signal : {SIGUSR1, SIGTERM, SIGXFSZ}) {
     action.sa_handler = signal == SIGXFSZ ? SIG_IGN : +[](int caught) { signal_mark() = caught; };
     if (sigaction(signal, &action, nullptr) != 0) fail("cannot catch signal {}: {}", signal, last_system_error());
   }
 }
 
-int stop_signal() { return signal_mark(); }
+int stop_signal() {
+  mark_pending_signals();
+  return signal_mark();
+}
 
 std::string_view to_string(StopReason reason) {
   return std::array{"", "time limit", "signal", "stop file"}.at(static_cast<size_t>(reason));
@@ -90,6 +101,8 @@ StopReason StopCheck::reason(double step_seconds, double save_seconds) {
     last_looked_ = Clock::now();
     if (is_present(stop_file_)) return StopReason::kStopFile;
   }
+#pragma omp parallel  // a signal may have been sent to one of the kernels' threads
+  mark_pending_signals();
   if (stop_signal() != 0) return StopReason::kSignal;
   // One more step may be followed by the end of one save and the whole of another.
   const double margin = 1.5 * step_seconds + 2.5 * save_seconds + spare_seconds_;

@@ -1,4 +1,4 @@
-#include "train/hang.hpp"
+#include "supervise/hang.hpp"
 
 #include <algorithm>
 #include <map>
@@ -48,15 +48,13 @@ std::optional<RankReport> parse_report(const std::string& text) {
   return report;
 }
 
-double patience_for(double timeout) { return std::max(3600.0, 6 * timeout); }
-
 std::string describe_ranks(const std::vector<int>& ranks, const std::string& doing, const std::vector<int>& awaited) {
   return fmt::format("{} {} {}{}", ranks_text(ranks), ranks.size() == 1 ? "is" : "are", doing,
                      awaited.empty() ? "" : ", for " + ranks_text(awaited));
 }
 
-std::optional<std::string> hang_in(const std::vector<std::optional<RankReport>>& earlier,
-                                   const std::vector<std::optional<RankReport>>& later, double timeout) {
+std::optional<Hang> hang_in(const std::vector<std::optional<RankReport>>& reports,
+                            const std::vector<std::string>& hosts, double timeout) {
   struct Crowd {
     std::vector<int> ranks;
     std::set<int> peers;
@@ -64,13 +62,15 @@ std::optional<std::string> hang_in(const std::vector<std::optional<RankReport>>&
   std::vector<int> silent;
   std::map<std::string, Crowd> crowds;
   bool may_get_on = false;
-  for (int rank = 0; rank < count_of(later); ++rank) {
-    const std::optional<RankReport>& own = later[rank];
-    if (!own || (earlier[rank] && earlier[rank]->serial == own->serial)) {
+  std::set<std::string> silent_hosts;
+  for (int rank = 0; rank < count_of(reports); ++rank) {
+    const std::optional<RankReport>& own = reports[rank];
+    if (!own) {
       silent.push_back(rank);
+      silent_hosts.insert(hosts.at(rank));
       continue;
     }
-    may_get_on = may_get_on || own->still_seconds < (own->doing.awaits_ranks ? timeout : patience_for(timeout));
+    may_get_on = may_get_on || !own->doing.awaits_ranks || own->still_seconds < timeout;
     Crowd& crowd = crowds[own->doing.text];
     crowd.ranks.push_back(rank);
     crowd.peers.insert(own->doing.peers.begin(), own->doing.peers.end());
@@ -78,13 +78,19 @@ std::optional<std::string> hang_in(const std::vector<std::optional<RankReport>>&
   if (silent.empty() && may_get_on) return std::nullopt;
 
   std::vector<std::string> parts;
-  if (!silent.empty()) parts.push_back(describe_ranks(silent, "not answering: stopped, or on a node that is down", {}));
+  if (!silent.empty()) {
+    const std::string named = excerpt(join(silent_hosts, ", "));
+    parts.push_back(
+        describe_ranks(silent, fmt::format("not answering: stopped, or on a node that is down ({})", named), {}));
+  }
   for (const auto& [doing, crowd] : crowds) {
     std::vector<int> awaited;
     std::ranges::set_difference(crowd.peers, crowd.ranks, std::back_inserter(awaited));
     if (parts.size() < kMostItems) parts.push_back(describe_ranks(crowd.ranks, doing, awaited));
   }
-  return join(parts, "; ");
+  // If most hosts seem silent, the fault is more likely with the one that looks.
+  if (2 * silent_hosts.size() > std::set(hosts.begin(), hosts.end()).size() + 1) silent_hosts.clear();
+  return Hang{join(parts, "; "), {silent_hosts.begin(), silent_hosts.end()}};
 }
 
 }  // namespace weft

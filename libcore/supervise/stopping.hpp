@@ -11,9 +11,10 @@ namespace weft {
 
 inline constexpr int kExitStopped = 75;
 
-/// From now on SIGUSR1 and SIGTERM only leave a mark, and a write past a limit on file sizes only fails.
+/// From now on SIGUSR1 and SIGTERM only leave a mark, and a write past a limit on file sizes only fails. For the main
+/// thread, before it starts any other, and again once MPI has started.
 void catch_stop_signals();
-/// The last of those two that came, or 0.
+/// One of those two that has come, or 0.
 int stop_signal();
 
 /// Where ranks differ, the last counts.
