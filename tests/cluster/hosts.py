@@ -80,7 +80,8 @@ class Hosts(contextlib.ExitStack):
 
     def on(self, name: str) -> list[str]:
         """What goes before a command, to run it there."""
-        return ["nsenter", f"--target={self.holders[name]}", *NAMESPACES, "sh", "-c", 'cd "$PWD" && exec "$@"', "-"]
+        enter = f"nsenter --target={self.holders[name]} {' '.join(NAMESPACES)}"
+        return ["sh", "-c", f'exec {enter} env --chdir="$PWD" "$@"', "-"]
 
     def shell(self, name: str, script: str) -> None:
         subprocess.run([*self.on(name), "sh", "-ec", script], check=True, env=os.environ | {"PATH": PATH})

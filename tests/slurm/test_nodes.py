@@ -52,7 +52,7 @@ class Nodes(SlurmTest):
         self.assertEqual(len(self.metrics("run")), 600)
 
     def test_a_job_gets_whole_cores_and_the_users_own_terms(self):
-        (self.dir / "show.sh").write_text('echo "$SLURM_CPUS_ON_NODE threads"; srun() { echo "srun $*"; }')
+        (self.dir / "show.sh").write_text('squeue -hj $SLURM_JOB_ID -o "%C threads"; srun() { echo "srun $*"; }')
         self.submit(self.script("run", "--setup", "show.sh", "--sbatch", "cpus-per-task=2"))
         self.await_the_end()
         self.assertRegex(self.logs(), "(?s)8 threads.*srun .*--cpus-per-task=2 ")
