@@ -2,47 +2,100 @@
 
 #include <utility>
 
+#include "base/encoding.hpp"
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
 #include "data/documents.hpp"
 #include "data/examples.hpp"
-#include "data/inputs.hpp"
-#include "data/selection.hpp"
-#include "data/token_file.hpp"
 #include "io/text_stream.hpp"
 
 namespace weft {
 namespace {
 
-uint64_t sampled_checksum(std::string_view text) {
-  constexpr size_t kSamples = 64;
-  constexpr size_t kSampleBytes = 1 << 16;
-  const size_t stride = std::max(kSampleBytes, text.size() / kSamples);
-  uint64_t sum = text.size();
-  for (size_t at = 0; at < text.size(); at += stride) sum = fold(sum, hash_name(text.substr(at, kSampleBytes)));
-  return sum;
+/// Raw text as one run of tokens.
+struct TokenizedText {
+  SharedBytes ids, document_ends;
+
+  static auto fields(auto& self) { return std::tie(self.ids, self.document_ends); }
+};
+
+TokenizedText tokenize(const std::vector<Path>& files, const RowLimits& limits) {
+  std::string ids, ends;
+  int32_t highest = 0;
+  DocumentOptions options{limits.threads, limits.columns.text};
+  options.check = [&](const Record& record) {
+    if (record.has(limits.columns.text) && !is_document(record, limits))
+      refuse("{}: is a row of its own, but the file starts with a document; put each kind in its own file",
+             record.place());
+  };
+  tokenize_documents(files, *limits.coding->tokenizer(), options, [&](const Passage& passage) {
+    for (const int32_t id : passage.ids) {
+      append_element(ids, id);
+      highest = std::max(highest, id);
+    }
+    if (passage.ends_document) append_element(ends, static_cast<int64_t>(ids.size() / sizeof(int32_t)));
+  });
+  if (highest >= limits.vocabulary)
+    refuse("{}: has token {}, outside the model's vocabulary, 0 to {}; use this model's tokenizer",
+           files.front().string(), highest, limits.vocabulary - 1);
+  return {SharedBytes(std::move(ids)), SharedBytes(std::move(ends))};
+}
+
+void check_bytes_are_tokens(const MappedText& file, int64_t vocabulary) {
+  if (vocabulary > UINT8_MAX) return;
+  const std::string_view text = file.text();
+  const size_t at = std::ranges::find_if(text, [&](unsigned char byte) { return byte >= vocabulary; }) - text.begin();
+  if (at == text.size()) return;
+  refuse(
+      "{}:{}: byte {} is outside the model's vocabulary of {}; without a tokenizer text is read as bytes, so use a "
+      "vocab_size of at least 256",
+      file.name(), line_at(text, at), static_cast<unsigned char>(text[at]), vocabulary);
+}
+
+/// All that decides rows, but for the files, the tokenizer and seq_len.
+uint64_t identity_of(const RowLimits& limits) {
+  const Task& task = limits.task;
+  return index_key("limits", limits.vocabulary, task.kind, task.labels, task.token_types, limits.columns,
+                   limits.label_names, limits.may_lack_labels);
 }
 
 }  // namespace
 
 /// Reads the files of one path. Documents that follow one another make one stream, as weft-data would make of them.
+/// Only the scans that it gives to the index touch a file.
 class Dataset::Reader {
  public:
   Reader(Dataset& dataset, const std::string& key, const RowLimits& limits, std::vector<std::string>& notices,
          RowPacking packing)
-      : dataset_(dataset), key_(key), limits_(limits), notices_(notices), packing_(packing) {}
+      : dataset_(dataset),
+        key_(key),
+        limits_(limits),
+        index_(*limits.index),
+        premises_(identity_of(limits)),
+        notices_(notices),
+        packing_(packing) {}
 
-  void read(const Path& path) {
+  /// `source` is the path that named it.
+  void read(const DataFile& file, const Path& source) {
     ++dataset_.files_;
-    if (!is_present(path.string() + ".idx")) File::open_input(path, key_);
-    if (const std::optional<TokenFile> own = TokenFile::open(path)) {
-      check_tokenizer(*own);
-      dataset_.document_ends_.insert(own->end_of_text);
-      return add_array(own->layout, own->checksum);
+    std::optional<ArrayScan> array =
+        index_.get(index_key("array", file.identity, limits_.vocabulary, limits_.task.kind), [&] {
+          return scan_array(file.path, key_, limits_, [&](const TokenFile& header) { check_tokenizer(header, file); });
+        });
+    if (!array) return read_text(file);
+    TokenFile& header = array->header;
+    header.layout.file = file.stored.front().path;
+    if (array->is_own) {
+      check_tokenizer(header, file);
+      dataset_.document_ends_.insert(header.end_of_text);
     }
-    if (const std::optional<TokenLayout> layout = foreign_layout(path)) return add_array(*layout, 0);
-    read_text(path);
+    if (header.part) dataset_.parts_.push_back({file.path, *header.part, file.path == source});
+    end_documents();
+    sources_.push_back(rows_of_stream(TokenArray(header.layout, array->sample), packs(), limits_));
+    if (header.layout.ends_offset == 0 && header.layout.count > 0)
+      dataset_.undivided_file_ = header.layout.file.string();
+    add_checksum(array->checksum);
   }
 
   /// The path's sources.
@@ -60,42 +113,42 @@ class Dataset::Reader {
  private:
   [[nodiscard]] bool packs() const { return packing_ != RowPacking::kNone; }
 
-  void read_text(const Path& path) {
-    const FileStart start = start_of_rows(path, key_, limits_.columns.text);
-    bool has_documents = start.format == RowFormat::kText;
-    bool has_ids = false;
-    start.visit_first([&](const Record& first) {
-      has_documents = is_document(first, limits_);
-      has_ids = first.has("input_ids");
-      note_fields(first);
+  void read_text(const DataFile& file) {
+    const Path& path = file.path;
+    const TextStart start =
+        index_.get(index_key("start", file.identity, premises_), [&] { return scan_start(path, key_, limits_); });
+    const bool is_tokenized = start.has_documents && limits_.coding->tokenizer() != nullptr;
+    std::optional<MappedText> mapped;
+    const auto text = [&]() -> const MappedText& { return mapped ? *mapped : mapped.emplace(path, key_); };
+    const TextScan scan = index_.get(index_key("text", file.identity, premises_, is_tokenized), [&] {
+      if (TextStream stream(path, key_); is_tokenized && stream.unpacks())
+        check_room_for(path, stream.skip(kMostRawTextBytes));
+      if (!is_tokenized && start.format == RowFormat::kText) check_bytes_are_tokens(text(), limits_.vocabulary);
+      return scan_text(text(), start.format, limits_);
     });
-    const bool is_tokenized = has_documents && limits_.coding->tokenizer() != nullptr;
-    if (TextStream stream(path, key_); is_tokenized && stream.unpacks())
-      check_room_for(path, stream.skip(kMostRawTextBytes));
-    MappedText file(path, key_);
-    add_checksum(sampled_checksum(file.text()));
-    const bool is_bytes = !has_ids && !file.text().empty() && limits_.coding->tokenizer() == nullptr;
+    if (const auto& first = start.first_fields ? start.first_fields : scan.first_fields)
+      dataset_.first_fields_.push_back(*first);
+    add_checksum(scan.checksum);
+    const bool is_bytes = !start.has_ids && scan.stored.bytes > 0 && limits_.coding->tokenizer() == nullptr;
     dataset_.has_bytes_ = dataset_.has_bytes_ || is_bytes;
     if (is_tokenized) {
-      check_room_for(path, std::ssize(file.text()));
+      check_room_for(path, scan.stored.bytes);
       documents_.push_back(path);
-      raw_bytes_ += std::ssize(file.text());
+      documents_identity_ = fold(documents_identity_, file.identity);
+      raw_bytes_ += scan.stored.bytes;
       return;
     }
     end_documents();
-    if (start.format == RowFormat::kText) return sources_.push_back(read_text_rows(std::move(file), limits_));
-    add_examples(std::move(file), start.format == RowFormat::kCsv);
+    if (start.format == RowFormat::kText) return sources_.push_back(rows_of_bytes(path, scan.stored, limits_));
+    ExampleScan examples = index_.get(
+        index_key("examples", file.identity, premises_, packs()),
+        [&] { return scan_examples(text(), {start.format == RowFormat::kCsv, packs()}, limits_); },
+        [&](const ExampleScan& known) { return known.holds_for(limits_); });
+    dataset_.identity_ = fold(dataset_.identity_, examples.coding);
+    count_classes(*sources_.emplace_back(rows_of_examples(path, scan.stored, std::move(examples), limits_, notices_)));
   }
 
-  void add_examples(MappedText file, bool is_table) {
-    if (is_table) {
-      for_each_csv_record(file.text(), file.name(), [&](const Record& first) {
-        note_fields(first);
-        return false;
-      });
-    }
-    const RowSource& source =
-        *sources_.emplace_back(read_example_rows(std::move(file), {is_table, packs()}, limits_, notices_));
+  void count_classes(const RowSource& source) {
     if (limits_.task.kind != TaskKind::kClassification) return;
     std::vector<int64_t>& all = dataset_.class_counts_;
     all.resize(limits_.task.labels + 1);
@@ -106,20 +159,16 @@ class Dataset::Reader {
     }
   }
 
-  void note_fields(const Record& first) {
-    if (first.has("input_ids") || is_dialogue(first, limits_.columns)) return;
-    RowFields& fields = dataset_.first_fields_.emplace_back(RowFields{first.place(), {}});
-    for (const auto& item : first.object.items()) fields.keys.push_back(item.key());
-  }
-
   void add_checksum(uint64_t of_file) {
     dataset_.checksum_ = fold(dataset_.checksum_, of_file);
     dataset_.paths_.back().checksum = fold(dataset_.paths_.back().checksum, of_file);
   }
 
-  void check_tokenizer(const TokenFile& file) {
-    if (!limits_.coding->files().contains(kTokenizerName))
-      limits_.coding->adopt(file.tokenizer(), file.layout.file.string());
+  void check_tokenizer(const TokenFile& file, const DataFile& listed) {
+    if (!limits_.coding->files().contains(kTokenizerName)) {
+      limits_.coding->adopt(index_.get(index_key("tokenizer", listed.identity), [&] { return file.tokenizer(); }),
+                            file.layout.file.string());
+    }
     if (!fingerprint_) fingerprint_ = limits_.coding->tokenizer()->fingerprint();
     if (file.fingerprint == fingerprint_) return;
     // An earlier release took it of tokenizer.json alone.
@@ -130,40 +179,20 @@ class Dataset::Reader {
         file.layout.file.string(), file.tokenizer_name, limits_.coding->tokenizer()->place());
   }
 
-  void add_array(const TokenLayout& layout, uint64_t checksum) {
-    end_documents();
-    const TokenArray array(layout);
-    const RowSource& source = *sources_.emplace_back(rows_of_stream(array, packs(), limits_));
-    if (layout.ends_offset == 0 && layout.count > 0) dataset_.undivided_file_ = layout.file.string();
-    checksum = fold(checksum, layout.count);
-    for (const int32_t id : array.read(0, source.rows() > 0 ? 4096 : 0, limits_.vocabulary))
-      checksum = fold(checksum, id);
-    add_checksum(checksum);
-  }
-
   void check_room_for(const Path& path, int64_t bytes) const {
     if (raw_bytes_ + bytes <= kMostRawTextBytes) return;
-    refuse(
-        "{}: with it, {} has over {} of text, which every rank would tokenize at every start; run weft-data tokenize "
-        "on it once",
-        path.string(), key_, format_bytes(kMostRawTextBytes));
+    refuse("{}: with it, {} has over {} of text, whose tokens every rank would hold; run weft-data tokenize on it once",
+           path.string(), key_, format_bytes(kMostRawTextBytes));
   }
 
   void end_documents() {
     if (documents_.empty()) return;
-    Ids ids;
-    std::vector<int64_t> ends;
-    DocumentOptions options{limits_.threads, limits_.columns.text};
-    options.check = [&](const Record& record) {
-      if (record.has(limits_.columns.text) && !is_document(record, limits_))
-        refuse("{}: is a row of its own, but the file starts with a document; put each kind in its own file",
-               record.place());
-    };
-    tokenize_documents(documents_, *limits_.coding->tokenizer(), options, [&](const Passage& passage) {
-      ids.insert(ids.end(), passage.ids.begin(), passage.ids.end());
-      if (passage.ends_document && packs()) ends.push_back(std::ssize(ids));
-    });
-    sources_.push_back(rows_of_stream(std::move(ids), std::move(ends), documents_.front().string(), limits_));
+    const TokenizedText text =
+        index_.get(index_key("documents", std::exchange(documents_identity_, 0), premises_, limits_.coding->identity()),
+                   [&] { return tokenize(documents_, limits_); });
+    sources_.push_back(
+        rows_of_stream(text.ids, packs() ? text.document_ends : SharedBytes(), documents_.front().string(), limits_));
+    dataset_.identity_ = fold(dataset_.identity_, limits_.coding->identity());
     dataset_.document_ends_.insert(limits_.coding->tokenizer()->end_of_text());
     documents_.clear();
   }
@@ -171,21 +200,25 @@ class Dataset::Reader {
   Dataset& dataset_;
   const std::string& key_;
   const RowLimits& limits_;
+  DataIndex& index_;
+  uint64_t premises_;
   std::vector<std::string>& notices_;
   RowPacking packing_;
   std::vector<std::unique_ptr<RowSource>> sources_;
   std::vector<Path> documents_;
+  uint64_t documents_identity_ = 0;
   int64_t raw_bytes_ = 0;
   std::optional<uint64_t> fingerprint_;
 };
 
-Dataset::Dataset(const std::vector<Path>& paths, const std::string& key, const RowLimits& limits,
-                 std::vector<std::string>& notices, RowPacking packing) {
-  Reader reader(*this, key, limits, notices, packing);
-  const std::vector<std::vector<Path>> files = select_files(paths, key, {limits.held_out, limits.run_folder}, notices);
-  for (size_t i = 0; i < paths.size(); ++i) {
-    RowRange& own = paths_.emplace_back(RowRange{paths[i].string(), ends_.empty() ? 0 : ends_.back()});
-    for (const Path& path : files[i]) reader.read(path);
+Dataset::Dataset(const DataFiles& data, const RowLimits& limits, std::vector<std::string>& notices,
+                 RowPacking packing) {
+  Reader reader(*this, data.key, limits, notices, packing);
+  auto file = data.checked().begin();
+  notices.insert(notices.end(), data.notices.begin(), data.notices.end());
+  for (size_t i = 0; i < data.paths.size(); ++i) {
+    RowRange& own = paths_.emplace_back(RowRange{data.paths[i].string(), ends_.empty() ? 0 : ends_.back()});
+    for (; file != data.files.end() && file->source == i; ++file) reader.read(*file, data.paths[i]);
     for (auto& source : reader.take()) {
       ends_.push_back((ends_.empty() ? 0 : ends_.back()) + source->rows());
       own.rows += source->rows();
@@ -195,8 +228,26 @@ Dataset::Dataset(const std::vector<Path>& paths, const std::string& key, const R
   }
   if (limits.may_lack_labels ? ends_.empty() || rows() == 0 : std::ranges::none_of(sources_, &RowSource::has_targets)) {
     refuse("{}: {} has nothing to predict; it needs a row with at least two tokens, and labels that are not all -100",
-           paths.at(0).string(), key);
+           data.paths.at(0).string(), data.key);
   }
+  identity_ = index_key("rows", identity_, data.identity(), identity_of(limits), limits.seq_len, packing);
+}
+
+uint64_t Dataset::rows_checksum(DataIndex& index) const {
+  constexpr int64_t kSamples = 16;
+  return index.get(identity_, [&] {
+    const bool has_examples = longest_example() > 0;
+    uint64_t sum = 0;
+    for (const auto& source : sources_) {
+      // A stream's later ids are checked only when they are read, so that a step can be passed over.
+      const int64_t span = has_examples ? source->rows() : std::min<int64_t>(source->rows(), 1);
+      for (int64_t row = 0; row < span; row += ceil_div(span, kSamples)) {
+        const Row own = source->row(row);
+        for (size_t at = 0; at < own.tokens.size(); ++at) sum = fold(fold(sum, own.tokens[at]), own.targets.at(at));
+      }
+    }
+    return sum | 1;
+  });
 }
 
 std::vector<RowRange> Dataset::sources() const {

@@ -6,28 +6,27 @@
 #include <string>
 #include <vector>
 
+#include "data/file_scan.hpp"
+#include "data/files.hpp"
 #include "data/order.hpp"
-#include "data/source.hpp"
 
 namespace weft {
 
-/// The most text that a job tokenizes for itself, on every rank and at every start.
+/// The most text that a job tokenizes for itself, whose ids every rank then holds.
 inline constexpr int64_t kMostRawTextBytes = int64_t{256} << 20;
 
 enum class RowPacking : uint8_t { kNone, kInOrder, kTight };
 
-/// The keys of a file's first row of text.
-struct RowFields {
-  std::string place;
-  std::vector<std::string> keys;
-};
-
 /// The rows of several files, end to end.
 class Dataset {
  public:
-  /// Each path may be a glob or a folder. `key` is the job key that named them. Refuses files with nothing to predict.
+  /// It opens only the files that limits.index does not know. Refuses files with nothing to predict.
+  Dataset(const DataFiles& data, const RowLimits& limits, std::vector<std::string>& notices,
+          RowPacking packing = RowPacking::kNone);
+  /// Each path may be a glob or a folder. `key` is the job key that named them.
   Dataset(const std::vector<Path>& paths, const std::string& key, const RowLimits& limits,
-          std::vector<std::string>& notices, RowPacking packing = RowPacking::kNone);
+          std::vector<std::string>& notices, RowPacking packing = RowPacking::kNone)
+      : Dataset(list_data(paths, key), limits, notices, packing) {}
 
   [[nodiscard]] int64_t rows() const { return ends_.back(); }
   [[nodiscard]] Row row(int64_t index) const;
@@ -54,6 +53,9 @@ class Dataset {
   [[nodiscard]] const std::vector<RowFields>& first_fields() const { return first_fields_; }
   /// For a classifier, the rows of each class before any packing, and last those without a label.
   [[nodiscard]] const std::vector<int64_t>& class_counts() const { return class_counts_; }
+  [[nodiscard]] const std::vector<PartFile>& parts() const { return parts_; }
+  /// A checksum of the tokens of some rows of each source. Checkpoints keep it too.
+  [[nodiscard]] uint64_t rows_checksum(DataIndex& index) const;
 
  private:
   class Reader;
@@ -65,6 +67,8 @@ class Dataset {
   std::string undivided_file_;
   std::vector<RowFields> first_fields_;
   std::vector<int64_t> class_counts_;
+  std::vector<PartFile> parts_;
+  uint64_t identity_ = 0;  ///< of all that decides its rows
   int64_t files_ = 0;
   bool has_bytes_ = false;
   uint64_t checksum_ = 0;

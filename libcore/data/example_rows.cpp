@@ -16,131 +16,170 @@ Row part_of(const Row& row, int64_t first, int64_t end) {
   return {own(row.tokens), own(row.targets), own(row.token_types), row.awaits_masking};
 }
 
-/// A row of ids is parsed again when it is wanted, so that a large file takes no memory. One of text is kept as ids.
-class ExampleRows final : public RowSource {
+/// As if the line had held only seq_len tokens. A causal model's targets then move back by one.
+void cut_and_shift(Row& row, const RowLimits& limits) {
+  for (std::vector<int32_t>* values : {&row.tokens, &row.targets, &row.token_types, &row.segments})
+    values->resize(std::min<size_t>(values->size(), limits.seq_len));
+  if (limits.task.kind != TaskKind::kNextToken || row.targets.empty()) return;
+  row.targets.erase(row.targets.begin());
+  row.targets.push_back(kNoTarget);
+  for (size_t at = 1; at < row.segments.size(); ++at) {
+    if (row.segments[at] != row.segments[at - 1]) row.targets[at - 1] = kNoTarget;
+  }
+}
+
+struct Place {
+  int64_t start = 0;  ///< in the file or, with line 0, in the kept rows
+  int64_t line = 0;
+  int32_t bytes = 0;
+  int32_t first = 0, end = 0;  ///< the tokens of one part of the line; an end of 0 for all
+  int32_t tokens = 0;          ///< once it is cut; negative if it awaits masking
+};
+static_assert(std::has_unique_object_representations_v<Place>);
+
+/// A row of ids is parsed again when it is wanted, so that a large file takes little memory. One of text is kept as
+/// ids.
+class ExampleScanner {
  public:
-  ExampleRows(MappedText file, const ExampleOptions& options, RowLimits limits, std::vector<std::string>& notices)
-      : file_(std::move(file)), limits_(std::move(limits)), class_counts_(limits_.task.labels) {
-    std::optional<ExampleEncoder> encoder;
+  ExampleScanner(const MappedText& file, const ExampleOptions& options, const RowLimits& limits)
+      : file_(file), options_(options), limits_(limits), scan_{limits.seq_len} {
+    scan_.class_counts.resize(limits.task.labels);
+  }
+
+  ExampleScan run() {
     const RecordVisitor add = [&](const Record& record) {
       if (std::ssize(record.source) > kLongestRow)
         refuse("{}: the row is over {}; split it", record.place(), format_bytes(kLongestRow));
-      if (!options.is_csv && record.has("input_ids")) {
-        add_ids(record, options.keeps_packed_rows);
-        return true;
+      if (!options_.is_csv && record.has("input_ids")) {
+        add_ids(record);
+      } else {
+        add_text(record);
       }
-      if (!encoder) encoder.emplace(limits_);
-      bool was_cut = false;
-      Row row = encoder->row(record, was_cut);
-      count(row, was_cut);
-      if (record.has("id")) row.id = record.object["id"].dump();
-      places_.push_back({std::ssize(kept_), 0});
-      kept_.push_back(std::move(row));
       return true;
     };
-    if (options.is_csv) {
+    if (options_.is_csv) {
       for_each_csv_record(file_.text(), file_.name(), add);
     } else {
       for_each_json_record(file_.text(), file_.name(), 1, add);
     }
-    if (too_long_ == 0) return;
-    notices.push_back(fmt::format(
-        "{}: {} of {} are longer than data.seq_len = {}, and are cut to it{}", file_.name(), with_commas(too_long_),
-        counted(rows(), "row"), limits_.seq_len,
-        emptied_ > 0 ? fmt::format("; {} of those then have nothing to predict", with_commas(emptied_)) : ""));
-  }
-
-  [[nodiscard]] int64_t rows() const override { return std::ssize(places_); }
-  [[nodiscard]] bool has_targets() const override { return has_targets_; }
-  [[nodiscard]] int64_t tokens() const override { return tokens_; }
-  [[nodiscard]] int64_t longest() const override { return longest_; }
-  [[nodiscard]] const std::string& name() const override { return file_.name(); }
-  [[nodiscard]] bool awaits_masking() const override { return awaits_masking_; }
-  [[nodiscard]] bool is_packed() const override { return is_packed_; }
-  [[nodiscard]] std::vector<int64_t> class_counts() const override { return class_counts_; }
-
-  [[nodiscard]] Row row(int64_t index) const override {
-    const Place& place = places_.at(index);
-    if (place.line == 0) return kept_[place.start];
-    const std::string line = file_.read(place.start, place.bytes);
-    const Record record = parse_record(line, file_.name(), place.line);
-    Row row = record.has("input_ids") ? row_of_ids(record, limits_) : Row();
-    if (std::ssize(row.tokens) < place.end)
-      refuse("{}: has changed during the run; restore it, and launch again", record.place());
-    if (place.end > 0) row = part_of(row, place.first, place.end);
-    if (record.has("id")) row.id = record.object["id"].dump();
-    cut_and_shift(row);
-    return row;
+    scan_.places = SharedBytes(std::move(places_));
+    scan_.kept = SharedBytes(std::move(kept_));
+    if (encoder_) scan_.coding = limits_.coding->identity();
+    scan_.has_chats = encoder_ && encoder_->has_met_chat();
+    return scan_;
   }
 
  private:
-  struct Place {
-    int64_t start;  ///< in the file or, with line 0, among the kept rows
-    int64_t line;
-    int32_t bytes = 0;
-    int32_t first = 0, end = 0;  ///< the tokens of one part of the line; an end of 0 for all
-  };
+  void add_text(const Record& record) {
+    if (!encoder_) encoder_.emplace(limits_);
+    bool was_cut = false;
+    Row row = encoder_->row(record, was_cut);
+    add({std::ssize(kept_)}, row, was_cut);
+    if (record.has("id")) row.id = record.object["id"].dump();
+    Serializer(kept_).put(row);
+  }
 
-  void add_ids(const Record& record, bool keeps_packed_rows) {
+  void add_ids(const Record& record) {
     Row row = row_of_ids(record, limits_);
     Place place{record.source.data() - file_.text().data(), record.line, static_cast<int32_t>(record.source.size())};
-    if (row.segments.empty() || keeps_packed_rows) {
-      is_packed_ = is_packed_ || !row.segments.empty();
-      count(row, false);
-      places_.push_back(place);
-      return;
+    if (row.segments.empty() || options_.keeps_packed_rows) {
+      scan_.is_packed = scan_.is_packed || !row.segments.empty();
+      return add(place, row, false);
     }
     for (; place.first < std::ssize(row.tokens); place.first = place.end) {
       place.end = static_cast<int32_t>(std::ranges::upper_bound(row.segments, row.segments[place.first]) -
                                        row.segments.begin());
       Row part = part_of(row, place.first, place.end);
-      count(part, false);
-      places_.push_back(place);
+      add(place, part, false);
     }
   }
 
-  void count(Row& row, bool was_cut) {
+  void add(Place place, Row& row, bool was_cut) {
     was_cut = was_cut || std::ssize(row.tokens) > limits_.seq_len;
-    longest_ = std::max({longest_, std::ssize(row.tokens), was_cut ? limits_.seq_len + 1 : 0});
-    cut_and_shift(row);
-    tokens_ += std::ssize(row.tokens);
+    scan_.longest = std::max({scan_.longest, std::ssize(row.tokens), was_cut ? limits_.seq_len + 1 : 0});
+    cut_and_shift(row, limits_);
+    scan_.tokens += std::ssize(row.tokens);
     const int32_t none = row.awaits_masking ? kNeverMasked : kNoTarget;
     const bool has_targets = std::ranges::any_of(row.targets, [&](int32_t target) { return target != none; });
-    if (limits_.task.kind == TaskKind::kClassification && has_targets) ++class_counts_.at(row.targets.front());
-    too_long_ += was_cut ? 1 : 0;
-    emptied_ += was_cut && !has_targets ? 1 : 0;
-    awaits_masking_ = awaits_masking_ || row.awaits_masking;
-    has_targets_ = has_targets_ || has_targets;
+    if (limits_.task.kind == TaskKind::kClassification && has_targets) ++scan_.class_counts.at(row.targets.front());
+    scan_.too_long += was_cut ? 1 : 0;
+    scan_.emptied += was_cut && !has_targets ? 1 : 0;
+    scan_.awaits_masking = scan_.awaits_masking || row.awaits_masking;
+    scan_.has_targets = scan_.has_targets || has_targets;
+    place.tokens = static_cast<int32_t>(row.tokens.size()) * (row.awaits_masking ? -1 : 1);
+    append_element(places_, place);
   }
 
-  /// As if the line had held only seq_len tokens. A causal model's targets then move back by one.
-  void cut_and_shift(Row& row) const {
-    for (std::vector<int32_t>* values : {&row.tokens, &row.targets, &row.token_types, &row.segments}) {
-      values->resize(std::min<size_t>(values->size(), limits_.seq_len));
-      values->shrink_to_fit();
-    }
-    if (limits_.task.kind != TaskKind::kNextToken || row.targets.empty()) return;
-    row.targets.erase(row.targets.begin());
-    row.targets.push_back(kNoTarget);
-    for (size_t at = 1; at < row.segments.size(); ++at) {
-      if (row.segments[at] != row.segments[at - 1]) row.targets[at - 1] = kNoTarget;
-    }
+  const MappedText& file_;
+  const ExampleOptions& options_;
+  const RowLimits& limits_;
+  ExampleScan scan_;
+  std::optional<ExampleEncoder> encoder_;
+  std::string places_, kept_;
+};
+
+class ExampleRows final : public RowSource {
+ public:
+  ExampleRows(const Path& path, const StoredText& stored, ExampleScan scan, RowLimits limits)
+      : file_(path, stored), scan_(std::move(scan)), limits_(std::move(limits)) {}
+
+  [[nodiscard]] int64_t rows() const override { return scan_.places.count<Place>(); }
+  [[nodiscard]] bool has_targets() const override { return scan_.has_targets; }
+  [[nodiscard]] int64_t tokens() const override { return scan_.tokens; }
+  [[nodiscard]] int64_t longest() const override { return scan_.longest; }
+  [[nodiscard]] const std::string& name() const override { return file_.name(); }
+  [[nodiscard]] bool awaits_masking() const override { return scan_.awaits_masking; }
+  [[nodiscard]] bool is_packed() const override { return scan_.is_packed; }
+  [[nodiscard]] std::vector<int64_t> class_counts() const override { return scan_.class_counts; }
+
+  [[nodiscard]] RowShape shape(int64_t index) const override {
+    const int32_t tokens = scan_.places.at<Place>(index).tokens;
+    return {std::abs(tokens), tokens < 0};
   }
 
-  MappedText file_;
+  [[nodiscard]] Row row(int64_t index) const override {
+    const auto place = scan_.places.at<Place>(index);
+    if (place.line == 0) {
+      SharedBytes kept = scan_.kept;
+      kept.view.remove_prefix(place.start);
+      return Deserializer(std::move(kept)).next<Row>();
+    }
+    const std::string line = file_.read(place.start, place.bytes);
+    const Record record = parse_record(line, file_.name(), place.line);
+    Row row = record.has("input_ids") ? row_of_ids(record, limits_) : Row();
+    const bool has_part = std::ssize(row.tokens) >= place.end;
+    if (has_part && place.end > 0) row = part_of(row, place.first, place.end);
+    if (record.has("id")) row.id = record.object["id"].dump();
+    cut_and_shift(row, limits_);
+    if (!has_part || std::ssize(row.tokens) != std::abs(place.tokens))
+      refuse("{}: has changed during the run; restore it, and launch again", record.place());
+    return row;
+  }
+
+ private:
+  HeldText file_;
+  ExampleScan scan_;
   RowLimits limits_;
-  std::vector<int64_t> class_counts_;
-  std::vector<Place> places_;
-  std::vector<Row> kept_;
-  int64_t tokens_ = 0, longest_ = 0, too_long_ = 0, emptied_ = 0;
-  bool has_targets_ = false, awaits_masking_ = false, is_packed_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<RowSource> read_example_rows(MappedText file, const ExampleOptions& options, const RowLimits& limits,
-                                             std::vector<std::string>& notices) {
-  return std::make_unique<ExampleRows>(std::move(file), options, limits, notices);
+ExampleScan scan_examples(const MappedText& file, const ExampleOptions& options, const RowLimits& limits) {
+  return ExampleScanner(file, options, limits).run();
+}
+
+std::unique_ptr<RowSource> rows_of_examples(const Path& path, const StoredText& stored, ExampleScan scan,
+                                            const RowLimits& limits, std::vector<std::string>& notices) {
+  if (scan.too_long > 0) {
+    notices.push_back(fmt::format(
+        "{}: {} of {} are longer than data.seq_len = {}, and are cut to it{}", path.string(),
+        with_commas(scan.too_long), counted(scan.places.count<Place>(), "row"), limits.seq_len,
+        scan.emptied > 0 ? fmt::format("; {} of those then have nothing to predict", with_commas(scan.emptied)) : ""));
+  }
+  // An export carries what the tokenizer and the template add to their files, whoever ran them.
+  if (!scan.kept.view.empty()) limits.coding->tokenizer();
+  if (scan.has_chats) limits.coding->chat();
+  return std::make_unique<ExampleRows>(path, stored, std::move(scan), limits);
 }
 
 }  // namespace weft

@@ -23,6 +23,7 @@ class ExampleEncoder {
 
   /// It cuts a classifier's texts to fit, and then sets `was_cut`.
   Row row(const Record& record, bool& was_cut);
+  [[nodiscard]] bool has_met_chat() const { return has_met_chat_; }
 
  private:
   /// Without the special tokens that go round it.
@@ -35,6 +36,7 @@ class ExampleEncoder {
   const RowLimits& limits_;
   const ModelTokenizer* tokenizer_;
   std::optional<Encoder> encoder_;
+  bool has_met_chat_ = false;
 };
 
 }  // namespace weft

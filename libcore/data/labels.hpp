@@ -29,6 +29,8 @@ class LabelCensus {
   /// which is model.labels, counts them so. `of_model` is how many the model has; 0 if it is no classifier.
   [[nodiscard]] std::vector<std::string> classes(std::optional<int64_t> stated, int64_t of_model) const;
 
+  static auto fields(auto& self) { return std::tie(self.labels_, self.rows_); }
+
  private:
   /// Without the marks of rows that have no label.
   [[nodiscard]] std::vector<std::string> without_marks(const std::vector<std::string>& all, int64_t of_model) const;

@@ -15,10 +15,10 @@ class PackedRows final : public RowSource {
       tokens_ += source->tokens();
       longest_ = std::max(longest_, source->longest());
       for (int64_t index = 0; index < source->rows(); ++index) {
-        const Row row = source->row(index);
-        if (row.tokens.empty()) continue;
+        const RowShape row = source->shape(index);
+        if (row.tokens == 0) continue;
         const auto room_left = [&](const Open& own) {
-          const int64_t left = own.room - std::ssize(row.tokens);
+          const int64_t left = own.room - row.tokens;
           return left < 0 || own.awaits_masking != row.awaits_masking ? INT64_MAX : left;
         };
         auto best = std::ranges::min_element(open, {}, room_left);
@@ -27,7 +27,7 @@ class PackedRows final : public RowSource {
           best = open.insert(open.end(), {packs_.size(), seq_len, row.awaits_masking});
           packs_.emplace_back();
         }
-        best->room -= std::ssize(row.tokens);
+        best->room -= row.tokens;
         packs_[best->pack].emplace_back(source.get(), index);
       }
     }

@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "data/index.hpp"
 #include "data/inputs.hpp"
 
 namespace weft {
@@ -108,8 +109,8 @@ class Selection {
   /// For a run's folder that holds the data too, or that a glob reaches into.
   [[nodiscard]] bool is_written_by_run(const Path& path) const {
     static const std::set<std::string> kFolders{"checkpoints", "tensorboard"};
-    static const std::set<std::string> kFiles{"job.toml",    "metrics.jsonl",     "status.json",       "STOP",
-                                              "layout.json", "predictions.jsonl", "solved-policy.toml"};
+    static const std::set<std::string> kFiles{"job.toml",    "metrics.jsonl",     "status.json",        "STOP",
+                                              "layout.json", "predictions.jsonl", "solved-policy.toml", kDataIndexName};
     const Path above = folder_above(path);
     return ((kFiles.contains(path.filename()) || kFolders.contains(path.filename())) && is_run(above)) ||
            (kFolders.contains(above.filename()) && is_run(folder_above(above)));

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "data/index.hpp"
 #include "data/token_array.hpp"
 #include "io/mapped_text.hpp"
 #include "model/model.hpp"
@@ -22,14 +23,23 @@ struct Row {
   bool awaits_masking = false;            ///< a masked model's row without labels, which has no targets yet
   std::vector<int32_t> segments = {};     ///< from 1, for each of the rows that it packs; empty if it is one
   std::string id = {};                    ///< its record's `id`, as JSON; empty without one
+
+  static auto fields(auto& self) {
+    return std::tie(self.tokens, self.targets, self.token_types, self.awaits_masking, self.segments, self.id);
+  }
+};
+
+/// What packing must know of a row.
+struct RowShape {
+  int64_t tokens;
+  bool awaits_masking;
 };
 
 /// The tokenizer of a job's text, which is read only when some text needs it.
 class TextCoding {
  public:
   TextCoding() = default;
-  TextCoding(CompanionFiles files, std::string place, std::string chat_style)
-      : files_(std::move(files)), place_(std::move(place)), chat_style_(std::move(chat_style)) {}
+  TextCoding(CompanionFiles files, std::string place, std::string chat_style);
 
   /// Null if the model has none, and text is read as bytes. From then on, the files name its class.
   const ModelTokenizer* tokenizer();
@@ -41,10 +51,13 @@ class TextCoding {
   void adopt(std::string json, const std::string& place);
   [[nodiscard]] const CompanionFiles& files() const { return files_; }
   [[nodiscard]] const std::string& place() const { return place_; }
+  /// Of all that decides a text's ids, wherever it lies. Reading the tokenizer does not change it.
+  [[nodiscard]] uint64_t identity() const { return identity_; }
 
  private:
   CompanionFiles files_;
   std::string place_, chat_style_ = "auto";
+  uint64_t identity_ = 0;
   std::optional<ModelTokenizer> tokenizer_;
   std::optional<ChatFormat> chat_;
 };
@@ -52,6 +65,8 @@ class TextCoding {
 /// The keys of rows that hold text.
 struct Columns {
   std::string text = "text", pair = "text_pair", label = "label";
+
+  static auto fields(auto& self) { return std::tie(self.text, self.pair, self.label); }
 };
 
 /// What rows must be, and how text becomes them.
@@ -63,9 +78,8 @@ struct RowLimits {
   Columns columns = {};
   std::vector<std::string> label_names = {};
   int threads = 1;
-  bool may_lack_labels = false;     ///< for a classifier that only predicts
-  std::vector<Path> held_out = {};  ///< data.eval, whose files are not to be trained on
-  Path run_folder = {};             ///< output.dir, whose files are no data
+  bool may_lack_labels = false;  ///< for a classifier that only predicts
+  std::shared_ptr<DataIndex> index = std::make_shared<DataIndex>();
 };
 
 /// One file's rows. Threads may read them at once.
@@ -80,6 +94,11 @@ class RowSource {
 
   [[nodiscard]] virtual int64_t rows() const = 0;
   [[nodiscard]] virtual Row row(int64_t index) const = 0;
+  /// A source of examples knows it without reading the row.
+  [[nodiscard]] virtual RowShape shape(int64_t index) const {
+    const Row own = row(index);
+    return {std::ssize(own.tokens), own.awaits_masking};
+  }
   [[nodiscard]] virtual bool has_targets() const = 0;
   /// In all its rows.
   [[nodiscard]] virtual int64_t tokens() const = 0;
@@ -100,11 +119,12 @@ class RowSource {
 // In these three, row r holds tokens r * seq_len onward, and each predicts the next, or is masked.
 
 /// Each byte is a token.
-std::unique_ptr<RowSource> read_text_rows(MappedText file, const RowLimits& limits);
-/// With `document_ends`, each the index after a document's last token, a row keeps its documents apart.
-std::unique_ptr<RowSource> rows_of_stream(Ids ids, std::vector<int64_t> document_ends, const std::string& name,
-                                          const RowLimits& limits);
-/// It checks a sample of the ids now, and each row's when that is read.
+std::unique_ptr<RowSource> rows_of_bytes(const Path& path, const StoredText& stored, const RowLimits& limits);
+/// With `document_ends`, each the index after a document's last token, a row keeps its documents apart. They are arrays
+/// of int32 and int64.
+std::unique_ptr<RowSource> rows_of_stream(const SharedBytes& ids, const SharedBytes& document_ends,
+                                          const std::string& name, const RowLimits& limits);
+/// It checks a row's ids when that is read.
 std::unique_ptr<RowSource> rows_of_stream(const TokenArray& array, bool keeps_documents_apart, const RowLimits& limits);
 
 struct ExampleOptions {
@@ -112,10 +132,32 @@ struct ExampleOptions {
   bool keeps_packed_rows = false;  ///< without it, each part of a line that packs several is a row
 };
 
+/// What parsing a file of examples finds.
+struct ExampleScan {
+  int64_t seq_len = 0;
+  uint64_t coding = 0;      ///< its identity, if any row was text
+  SharedBytes places = {};  ///< of the rows, in the file or among the kept ones
+  SharedBytes kept = {};    ///< the rows that were text
+  std::vector<int64_t> class_counts = {};
+  int64_t tokens = 0, longest = 0, too_long = 0, emptied = 0;
+  bool has_targets = false, awaits_masking = false, is_packed = false, has_chats = false;
+
+  /// Rows that were not cut are the same at any length that they fit.
+  [[nodiscard]] bool holds_for(const RowLimits& limits) const {
+    return (limits.seq_len == seq_len || (too_long == 0 && longest <= limits.seq_len)) &&
+           (kept.view.empty() || coding == limits.coding->identity());
+  }
+  static auto fields(auto& self) {
+    return std::tie(self.seq_len, self.coding, self.places, self.kept, self.class_counts, self.tokens, self.longest,
+                    self.too_long, self.emptied, self.has_targets, self.awaits_masking, self.is_packed, self.has_chats);
+  }
+};
+
 /// Each line of JSON Lines, or of a CSV file, is a row: of ids, a prompt and its completion, chat messages, or text
 /// with a label. All are checked now.
-std::unique_ptr<RowSource> read_example_rows(MappedText file, const ExampleOptions& options, const RowLimits& limits,
-                                             std::vector<std::string>& notices);
+ExampleScan scan_examples(const MappedText& file, const ExampleOptions& options, const RowLimits& limits);
+std::unique_ptr<RowSource> rows_of_examples(const Path& path, const StoredText& stored, ExampleScan scan,
+                                            const RowLimits& limits, std::vector<std::string>& notices);
 
 /// Packs the sources' rows, end to end and in order, into rows of at most seq_len. With `may_reorder`, a row goes into
 /// the fullest of several recent ones that has room for it.

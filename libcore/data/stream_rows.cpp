@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/encoding.hpp"
 #include "base/error.hpp"
 #include "data/source.hpp"
 
@@ -83,50 +82,34 @@ class StreamRows final : public RowSource {
 
 }  // namespace
 
-std::unique_ptr<RowSource> read_text_rows(MappedText file, const RowLimits& limits) {
-  const auto kept = std::make_shared<const MappedText>(std::move(file));
-  const std::string_view text = kept->text();
-  const auto is_outside = [&](unsigned char byte) { return byte >= limits.vocabulary; };
-  if (const size_t at =
-          limits.vocabulary > UINT8_MAX ? text.size() : std::ranges::find_if(text, is_outside) - text.begin();
-      at < text.size()) {
-    refuse(
-        "{}:{}: byte {} is outside the model's vocabulary of {}; without a tokenizer text is read as bytes, so use a "
-        "vocab_size of at least 256",
-        kept->name(), line_at(text, at), static_cast<unsigned char>(text[at]), limits.vocabulary);
-  }
+std::unique_ptr<RowSource> rows_of_bytes(const Path& path, const StoredText& stored, const RowLimits& limits) {
+  const auto kept = std::make_shared<const HeldText>(path, stored);
   const auto read = [kept](int64_t first, int64_t count) {
     const std::string own = kept->read(first, count);
     const auto* bytes = reinterpret_cast<const unsigned char*>(own.data());
     return Ids(bytes, bytes + count);
   };
-  return std::make_unique<StreamRows>(kept->name(), std::ssize(text), read, DocumentEnds(), limits);
+  return std::make_unique<StreamRows>(kept->name(), stored.bytes, read, DocumentEnds(), limits);
 }
 
-std::unique_ptr<RowSource> rows_of_stream(Ids ids, std::vector<int64_t> document_ends, const std::string& name,
-                                          const RowLimits& limits) {
-  if (const auto highest = std::ranges::max_element(ids); highest != ids.end() && *highest >= limits.vocabulary)
-    refuse("{}: has token {}, outside the model's vocabulary, 0 to {}; use this model's tokenizer", name, *highest,
-           limits.vocabulary - 1);
-  const int64_t tokens = std::ssize(ids);
-  DocumentEnds ends{std::ssize(document_ends)};
-  ends.of = [kept = std::move(document_ends)](int64_t document) { return kept[document]; };
-  return std::make_unique<StreamRows>(
-      name, tokens,
-      [kept = std::move(ids)](int64_t first, int64_t count) {
-        return Ids(kept.begin() + first, kept.begin() + first + count);
-      },
-      std::move(ends), limits);
+std::unique_ptr<RowSource> rows_of_stream(const SharedBytes& ids, const SharedBytes& document_ends,
+                                          const std::string& name, const RowLimits& limits) {
+  DocumentEnds ends{document_ends.count<int64_t>(),
+                    [document_ends](int64_t document) { return document_ends.at<int64_t>(document); }};
+  const auto read = [ids](int64_t first, int64_t count) {
+    Ids own(count);
+    for (int32_t& id : own) id = ids.at<int32_t>(first++);
+    return own;
+  };
+  return std::make_unique<StreamRows>(name, ids.count<int32_t>(), read, std::move(ends), limits);
 }
 
 std::unique_ptr<RowSource> rows_of_stream(const TokenArray& array, bool keeps_documents_apart,
                                           const RowLimits& limits) {
-  constexpr int64_t kSampled = 1 << 14;
   const TokenLayout& layout = array.layout();
   StreamRows::Read read = [array, vocabulary = limits.vocabulary](int64_t first, int64_t count) {
     return array.read(first, count, vocabulary);
   };
-  read(0, kSampled);
   DocumentEnds ends{keeps_documents_apart && layout.ends_offset != 0 ? layout.documents.value() : 0,
                     [array](int64_t document) { return array.end_of_document(document); }};
   return std::make_unique<StreamRows>(layout.file.string(), layout.count, std::move(read), std::move(ends), limits);

@@ -11,14 +11,6 @@ namespace {
 
 constexpr const char* kTrainKey = "data.train";
 
-std::vector<Path> training_files(const std::vector<Path>& paths, const NotData& not_data) {
-  std::vector<std::string> notices;  // the rows' reader gives them
-  std::vector<Path> all;
-  for (const std::vector<Path>& files : select_files(paths, kTrainKey, not_data, notices))
-    all.insert(all.end(), files.begin(), files.end());
-  return all;
-}
-
 bool packs_several(const Record& record) {
   if (!record.has("input_ids")) return false;
   if (record.has("seq_lengths")) return record.object["seq_lengths"].size() > 1;
@@ -27,12 +19,10 @@ bool packs_several(const Record& record) {
   return std::count(positions.begin(), positions.end(), 1) > 1;
 }
 
-}  // namespace
-
-LabelCensus count_labels(const std::vector<Path>& paths, const NotData& not_data, const Columns& columns,
-                         bool with_ids) {
+LabelCensus scan_labels(const DataFiles& data, const Columns& columns, bool with_ids) {
   LabelCensus census;
-  for (const Path& path : training_files(paths, not_data)) {
+  for (const DataFile& listed : data.checked()) {
+    const Path& path = listed.path;
     if (!is_present(path) || TokenFile::open(path) || foreign_layout(path)) continue;
     const FileStart start = start_of_rows(path, kTrainKey, columns.text);
     bool has_ids = false;
@@ -55,19 +45,29 @@ LabelCensus count_labels(const std::vector<Path>& paths, const NotData& not_data
   return census;
 }
 
-bool come_packed(const std::vector<Path>& paths, const NotData& not_data) {
+bool starts_packed(const DataFile& file) {
+  if (!holds_json_lines(file.path, "", "")) return false;
+  const FileStart start = start_of_rows(file.path, kTrainKey, "");
+  if (start.text.find("\"input_ids\"") == std::string::npos) return false;
+  bool is_packed = false;
+  for_each_json_record(start.text, start.name, 1, [&](const Record& record) {
+    is_packed = packs_several(record);
+    return !is_packed;
+  });
+  return is_packed;
+}
+
+}  // namespace
+
+LabelCensus count_labels(const DataFiles& data, const Columns& columns, bool with_ids, DataIndex& index) {
+  return index.get(index_key("labels", data.identity(), columns, with_ids),
+                   [&] { return scan_labels(data, columns, with_ids); });
+}
+
+bool come_packed(const DataFiles& data, DataIndex& index) {
   try {
-    return std::ranges::any_of(training_files(paths, not_data), [](const Path& path) {
-      if (!holds_json_lines(path, "", "")) return false;
-      const FileStart start = start_of_rows(path, kTrainKey, "");
-      if (start.text.find("\"input_ids\"") == std::string::npos) return false;
-      bool is_packed = false;
-      for_each_json_record(start.text, start.name, 1, [&](const Record& record) {
-        is_packed = packs_several(record);
-        return !is_packed;
-      });
-      return is_packed;
-    });
+    return index.get(index_key("packed", data.identity()),
+                     [&] { return std::ranges::any_of(data.checked(), starts_packed); });
   } catch (const InputError&) {
     return false;  // the rows' reader meets it again, if the command needs them
   }

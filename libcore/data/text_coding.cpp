@@ -1,7 +1,18 @@
 #include "base/error.hpp"
 #include "data/source.hpp"
+#include "io/file_identity.hpp"
+#include "model/config.hpp"
 
 namespace weft {
+
+TextCoding::TextCoding(CompanionFiles files, std::string place, std::string chat_style)
+    : files_(std::move(files)), place_(std::move(place)), chat_style_(std::move(chat_style)) {
+  identity_ = hash_name(chat_style_);
+  for (const auto& [name, content] : files_) identity_ = fold(fold(identity_, hash_name(name)), checksum_of(content));
+  // Its model_type may choose the tokenizer's class.
+  if (const Path config = model_folder(place_) / "config.json"; !files_.empty() && is_present(config))
+    identity_ = fold(identity_, checksum_of(read_text_file(config, "the model's config", kMostConfigBytes)));
+}
 
 const ModelTokenizer* TextCoding::tokenizer() {
   const bool has_any = files_.contains(kTokenizerName) || files_.contains("vocab.json") ||
@@ -18,6 +29,7 @@ const ChatFormat& TextCoding::chat() {
 }
 
 void TextCoding::adopt(std::string json, const std::string& place) {
+  identity_ = fold(fold(identity_, hash_name(kTokenizerName)), checksum_of(json));
   files_[kTokenizerName] = std::move(json);
   place_ = place;
 }

@@ -79,6 +79,7 @@ Row ExampleEncoder::chat_row(const Record& record) {
   std::vector<ChatMessage> messages;
   for (const nlohmann::json& item : record.object["messages"]) messages.push_back(message_of(record, item));
   const ChatFormat& format = limits_.coding->chat();
+  has_met_chat_ = true;
   const Conversation whole = at_place_of(record, [&] { return format.encode(encoder_.value(), std::move(messages)); });
   Row row{whole.ids, whole.ids};
   for (size_t at = 0; at < whole.ids.size(); ++at) row.targets[at] = whole.is_answer[at] ? whole.ids[at] : kNoTarget;

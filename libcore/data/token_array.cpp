@@ -89,14 +89,21 @@ TokenLayout npy_layout(const File& file) {
   return layout;
 }
 
+bool has_ending_of_pair(const Path& path) { return path.extension() == ".bin" || path.extension() == ".idx"; }
+
 }  // namespace
+
+std::optional<MegatronPair> megatron_pair(const Path& path) {
+  const bool is_of_pair = has_ending_of_pair(path);
+  const std::string shared = is_of_pair ? Path(path).replace_extension().string() : path.string();
+  if (path.extension() == ".idx" || ((is_of_pair || !is_present(path)) && is_present(shared + ".idx")))
+    return MegatronPair{shared + ".bin", shared + ".idx"};
+  return std::nullopt;
+}
 
 std::optional<TokenLayout> foreign_layout(const Path& path) {
   constexpr int64_t kLlmcHeaderBytes = 1024;
-  const bool is_of_pair = path.extension() == ".bin" || path.extension() == ".idx";
-  const std::string shared = is_of_pair ? Path(path).replace_extension().string() : path.string();
-  if (path.extension() == ".idx" || (is_present(shared + ".idx") && (is_of_pair || !is_present(path))))
-    return megatron_layout(shared + ".idx", shared + ".bin");
+  if (const std::optional<MegatronPair> pair = megatron_pair(path)) return megatron_layout(pair->index, pair->tokens);
   const File file = File::open_input(path, "the data");
   const std::string start = start_of(file, 8);
   if (start.starts_with("\x93NUMPY")) return npy_layout(file);
@@ -110,15 +117,17 @@ std::optional<TokenLayout> foreign_layout(const Path& path) {
         "{}: has no NumPy header, which would say how wide its ids are; read it with numpy.fromfile, and write it "
         "with numpy.save",
         path.string());
-  if (is_of_pair)
+  if (has_ending_of_pair(path))
     refuse("{}: has neither llm.c's header nor a Megatron .idx beside it; add the index, or save the ids as .npy",
            path.string());
   return std::nullopt;
 }
 
-TokenArray::TokenArray(TokenLayout layout) : layout_(std::move(layout)), file_(File::open_input(layout_.file, kRole)) {
+TokenArray::TokenArray(TokenLayout layout)
+    : layout_(std::move(layout)), file_(layout_.file, FileSample::of(File::open_input(layout_.file, kRole))) {
+  const int64_t size = sample().size;
   const auto holds = [&](int64_t offset, int64_t count, int64_t width) {
-    return offset >= 0 && offset <= file_.size() && count >= 0 && count <= (file_.size() - offset) / width;
+    return offset >= 0 && offset <= size && count >= 0 && count <= (size - offset) / width;
   };
   if (!holds(layout_.offset, layout_.count, layout_.width) ||
       (layout_.ends_offset != 0 && !holds(layout_.ends_offset, layout_.documents.value(), sizeof(int64_t))))

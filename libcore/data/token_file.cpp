@@ -28,6 +28,23 @@ auto guarded(const Path& path, const Work& work) {
   }
 }
 
+std::optional<CorpusPart> read_part(const Hdf5File& file) {
+  if (!file.has_attribute("/", "parts")) return std::nullopt;
+  const CorpusPart part{static_cast<int64_t>(file.attribute("/", "part")),
+                        static_cast<int64_t>(file.attribute("/", "parts")), file.attribute("/", "corpus"),
+                        file.attribute("/", "held_out_share"), file.attribute("/", "is_held_out") != 0};
+  if (part.index < 0 || part.index >= part.count) fail("it says that it is part {} of {}", part.index, part.count);
+  return part;
+}
+
+void add_part(const Hdf5File& file, const CorpusPart& part) {
+  file.add_attribute("/", "part", part.index);
+  file.add_attribute("/", "parts", part.count);
+  file.add_attribute("/", "corpus", part.corpus);
+  file.add_attribute("/", "held_out_share", part.held_out_share);
+  file.add_attribute("/", "is_held_out", part.is_held_out ? 1 : 0);
+}
+
 }  // namespace
 
 std::optional<TokenFile> TokenFile::open(const Path& path) {
@@ -49,7 +66,8 @@ std::optional<TokenFile> TokenFile::open(const Path& path) {
         file.attribute("/tokenizer", "fingerprint"),
         file.attribute("/tokens", "checksum"),
         file.text("/tokenizer_name", 1 << 16),
-        static_cast<int32_t>(file.attribute("/tokens", "end_of_text"))};
+        static_cast<int32_t>(file.attribute("/tokens", "end_of_text")),
+        read_part(file)};
   });
 }
 
@@ -96,11 +114,12 @@ void TokenFileWriter::end_document() {
   ++documents_;
 }
 
-void TokenFileWriter::finish() {
+void TokenFileWriter::finish(const std::optional<CorpusPart>& part) {
   end_document();
   write_atomically(path_, [&](const File& out) {
     Hdf5File file = Hdf5File::create(out.path());
     file.add_attribute("/", kVersionAttribute, kVersion);
+    if (part) add_part(file, *part);
     file.add_text("/tokenizer", tokenizer_.json());
     file.add_attribute("/tokenizer", "fingerprint", tokenizer_.fingerprint());
     file.add_text("/tokenizer_name", tokenizer_.place());

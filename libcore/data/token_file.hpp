@@ -1,6 +1,7 @@
 // weft's own token files, which docs/data.md specifies.
 #pragma once
 
+#include "data/parts.hpp"
 #include "data/token_array.hpp"
 #include "tokenizer/model_tokenizer.hpp"
 
@@ -13,6 +14,11 @@ struct TokenFile {
   uint64_t checksum = 0;     ///< the sum of fold(id, place)
   std::string tokenizer_name = {};
   int32_t end_of_text = 0;
+  std::optional<CorpusPart> part = {};
+
+  static auto fields(auto& self) {
+    return std::tie(self.layout, self.fingerprint, self.checksum, self.tokenizer_name, self.end_of_text, self.part);
+  }
 
   /// Nothing if the file is not HDF5. Refuses one that is damaged, or no token file.
   static std::optional<TokenFile> open(const Path& path);
@@ -27,7 +33,7 @@ class TokenFileWriter {
 
   void append(std::span<const int32_t> ids);
   void end_document();
-  void finish();
+  void finish(const std::optional<CorpusPart>& part = {});
 
   [[nodiscard]] int64_t tokens() const { return tokens_; }
   [[nodiscard]] int64_t documents() const { return documents_; }

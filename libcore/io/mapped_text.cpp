@@ -29,8 +29,9 @@ std::string unpacked(const Path& path, std::string_view role) {
 }  // namespace
 
 MappedText::MappedText(const Path& path, std::string_view role) : name_(path.string()) {
-  File file = File::open_input(path, role);
-  const auto size = static_cast<size_t>(file.size());
+  const File file = File::open_input(path, role);
+  sample_ = FileSample::of(file);
+  const auto size = static_cast<size_t>(sample_.size);
   if (size == 0) return;
   void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
   if (start == MAP_FAILED) fail("{}: cannot map it: {}", name_, last_system_error());
@@ -38,15 +39,19 @@ MappedText::MappedText(const Path& path, std::string_view role) : name_(path.str
   mapped_ = {static_cast<const char*>(start), size};
   normalized_ =
       is_compressed(mapped_) || mapped_.starts_with("PAR1") ? unpacked(path, role) : normalize_text(mapped_, name_);
-  if (normalized_) {
-    mapping_.reset();
-  } else {
-    file_.emplace(std::move(file));
-  }
+  if (normalized_) mapping_.reset();
 }
 
-std::string MappedText::read(int64_t offset, int64_t bytes) const {
-  return file_ ? file_->read(offset, bytes) : std::string(text().substr(offset, bytes));
+std::string HeldText::read(int64_t offset, int64_t bytes) const {
+  if (stored_.is_clean) return file_.read(offset, bytes);
+  const std::lock_guard lock(mutex_);
+  if (!normalized_) {
+    MappedText text(file_.path(), "the data");
+    if (text.stored().bytes != stored_.bytes || text.stored().sample.checksum != stored_.sample.checksum)
+      file_.fail_as_changed();
+    normalized_ = std::move(text);
+  }
+  return std::string(normalized_->text().substr(offset, bytes));
 }
 
 }  // namespace weft

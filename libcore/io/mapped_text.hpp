@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,16 +13,22 @@ namespace weft {
 
 inline constexpr int64_t kMostUnpackedBytes = int64_t{2} << 30;
 
-/// A user's text file, plain, gzip or zstd, normalised as by normalize_text. A clean one is mapped, so a node's ranks
-/// share it.
+/// How a text lies in its file.
+struct StoredText {
+  FileSample sample;
+  int64_t bytes = 0;      ///< of the text
+  bool is_clean = false;  ///< whether the file is that very text
+
+  static auto fields(auto& self) { return std::tie(self.sample, self.bytes, self.is_clean); }
+};
+
+/// A user's text file, plain, gzip or zstd, normalised as by normalize_text. A clean one is mapped.
 class MappedText {
  public:
   MappedText(const Path& path, std::string_view role);
 
-  /// For the start of a run.
   [[nodiscard]] std::string_view text() const { return normalized_ ? std::string_view(*normalized_) : mapped_; }
-  /// Some of that, for later, when the file may have been cut short.
-  [[nodiscard]] std::string read(int64_t offset, int64_t bytes) const;
+  [[nodiscard]] StoredText stored() const { return {sample_, std::ssize(text()), !normalized_}; }
   [[nodiscard]] const std::string& name() const { return name_; }
 
  private:
@@ -29,7 +36,24 @@ class MappedText {
   std::unique_ptr<void, std::function<void(void*)>> mapping_;
   std::string_view mapped_;
   std::optional<std::string> normalized_;
-  std::optional<HeldFile> file_;  ///< unless it is normalised
+  FileSample sample_;
+};
+
+/// The same text during a run, when its file may be cut short. The first read opens it. Threads may read at once.
+class HeldText {
+ public:
+  HeldText(const Path& path, const StoredText& stored)
+      : name_(path.string()), stored_(stored), file_(path, stored.sample) {}
+
+  [[nodiscard]] std::string read(int64_t offset, int64_t bytes) const;
+  [[nodiscard]] const std::string& name() const { return name_; }
+
+ private:
+  std::string name_;
+  StoredText stored_;
+  HeldFile file_;
+  mutable std::mutex mutex_;
+  mutable std::optional<MappedText> normalized_;  ///< unless the file is clean
 };
 
 }  // namespace weft

@@ -24,15 +24,23 @@ bool is_zstd(std::string_view start) {
   return start.starts_with("\x28\xB5\x2F\xFD") || (start.size() >= 4 && start.substr(1, 3) == "\x2A\x4D\x18");
 }
 
-Source file_source(const Path& path, std::string_view role, const std::string& name,
-                   const std::shared_ptr<int64_t>& count) {
-  const auto file = path == "-" ? nullptr : std::make_shared<File>(File::open_input(path, role));
+Source file_source(const Path& path, std::string_view role, const std::shared_ptr<int64_t>& count) {
+  const auto file = std::make_shared<File>(File::open_input(path, role));
+  return [=, end = file->size()](char* room, size_t size) {
+    const int64_t filled = std::min(static_cast<int64_t>(size), end - *count);
+    file->read_at(*count, filled, room);
+    *count += filled;
+    return static_cast<size_t>(filled);
+  };
+}
+
+Source standard_input(const std::shared_ptr<int64_t>& count) {
   return [=](char* room, size_t size) {
     size_t filled = 0;
     while (filled < size) {
-      const ssize_t more = read(file ? file->descriptor() : STDIN_FILENO, room + filled, size - filled);
+      const ssize_t more = read(STDIN_FILENO, room + filled, size - filled);
       if (more == 0) break;
-      if (more < 0 && errno != EINTR) refuse("{}: cannot read it: {}; check the file", name, last_system_error());
+      if (more < 0 && errno != EINTR) refuse("standard input: cannot read it: {}; check the file", last_system_error());
       filled += std::max<ssize_t>(more, 0);
     }
     *count += static_cast<int64_t>(filled);
@@ -124,7 +132,7 @@ std::string plain_extension(Path path) {
 
 TextStream::TextStream(const Path& path, std::string_view role)
     : name_(path == "-" ? "standard input" : path.string()),
-      source_(file_source(path, role, name_, bytes_read_)),
+      source_(path == "-" ? standard_input(bytes_read_) : file_source(path, role, bytes_read_)),
       raw_(4, '\0') {
   raw_.resize(source_(raw_.data(), raw_.size()));
   if (raw_ == "PAR1")

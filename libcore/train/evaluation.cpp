@@ -137,12 +137,6 @@ EvaluationResult evaluate_only(const World& world, Job job, const LayerTypes& ty
   world.together([&] {
     if (job.data.eval.empty() && job.data.train.empty())
       job.reject("data.eval", "is not set; name the rows to evaluate on");
-    if (checkpoint.empty()) {
-      resolve_objective(job);
-    } else {
-      job.model.label_names = Config(origin.record->config, checkpoint.string()).label_names();
-    }
-    if (job.data.eval.empty()) job.data.eval = job.data.train;
     job.train.epochs = 0;
   });
   // A run's own job.toml has the sample that served between its steps.

@@ -4,10 +4,7 @@
 
 #include "base/numbers.hpp"
 #include "base/text.hpp"
-#include "checkpoint/checkpoint.hpp"
-#include "checkpoint/run_folder.hpp"
 #include "data/survey.hpp"
-#include "job/read.hpp"
 #include "model/mixing.hpp"
 #include "planner/objectives.hpp"
 #include "planner/planner.hpp"
@@ -15,30 +12,12 @@
 namespace weft {
 namespace {
 
-/// That of the newest checkpoint that opens, at a run's folder or a checkpoint's own path.
-std::optional<RunRecord> newest_record(const Path& place) {
-  if (place.empty() || !is_present(place) || (is_folder(place) && checkpoint_steps(place).empty())) return std::nullopt;
-  for (std::vector<Path> paths = checkpoints_at(place); !paths.empty(); paths.pop_back()) {
-    try {
-      return Checkpoint(paths.back()).record();
-    } catch (const DamagedCheckpoint&) {
-      continue;
-    }
-  }
-  return std::nullopt;
-}
-
-std::optional<RunRecord> own_record(const Job& job) {
-  return is_folder(job.output.dir) ? newest_record(job.output.dir) : std::nullopt;
-}
-
 /// Those of the classifier that the job resumes; or that it branches from, if they cover its labels.
-std::vector<std::string> inherited_classes(const Job& job, const LabelCensus& census) {
-  const std::optional<RunRecord> own = own_record(job);
-  const std::optional<RunRecord> record = own ? own : newest_record(job.train.init_from);
+std::vector<std::string> inherited_classes(const Job& job, const Origin& origin, const LabelCensus& census) {
+  const std::optional<RunRecord>& record = origin.record;
   std::vector<std::string> names = record ? Config(record->config, "").label_names() : std::vector<std::string>();
   const bool suit =
-      job.model.labels.value_or(std::ssize(names)) == std::ssize(names) && (own || census.has_only(names));
+      job.model.labels.value_or(std::ssize(names)) == std::ssize(names) && (origin.is_own || census.has_only(names));
   return suit ? names : std::vector<std::string>();
 }
 
@@ -54,14 +33,11 @@ bool keeps_classes(const Job& job, const std::vector<std::string>& known, int64_
   });
 }
 
-void settle_classes(Job& job, const Config& config, const Task& task) {
+void settle_classes(Job& job, const Origin& origin, const Config& config, const Task& task, const LabelCensus& census) {
   const bool is_classifier = task.kind == TaskKind::kClassification;
-  const bool must_classify = is_classifier || job.train.objective == "classify";
-  const LabelCensus census =
-      count_labels(job.data.train, {job.data.eval, job.output.dir}, columns_of(job), must_classify);
   if (!census.has_labels()) return;
   const std::vector<std::string> known = config.label_names();
-  if (std::vector<std::string> inherited = inherited_classes(job, census); !inherited.empty()) {
+  if (std::vector<std::string> inherited = inherited_classes(job, origin, census); !inherited.empty()) {
     if (inherited != known) job.model.label_names = std::move(inherited);
     return;
   }
@@ -99,13 +75,13 @@ void check_rows_are_unlabelled(const Job& job, TaskKind task, const Dataset& tra
     for (const std::string& key : keys) {
       const bool is_other = lower_case(key) != lower_case(job.data.text_column) && !is_bookkeeping(key);
       const bool may_be_label = key == column || (task == TaskKind::kMaskedTokens && is_other && !is_named);
-      if (!may_be_label || own_record(job)) continue;
+      if (!may_be_label) continue;
       refuse("{}: the row has {} beside its text, which the objective {} would ignore; {}, or set train.objective = {}",
              place, excerpt(key), objective,
              key == column ? "use a model that classifies" : "name the labels' column in data.label_column", objective);
     }
   }
-  if (!is_named || own_record(job)) return;
+  if (!is_named) return;
   const std::string nearest =
       train.first_fields().empty() ? "" : "; the nearest is " + nearest_name(column, train.first_fields()[0].keys);
   job.reject(
@@ -113,10 +89,10 @@ void check_rows_are_unlabelled(const Job& job, TaskKind task, const Dataset& tra
       fmt::format("is in no row of text of data.train{}; correct it, or set train.objective = {}", nearest, objective));
 }
 
-void check_packing(const Job& job, const Dataset& train) {
+void check_packing(const Job& job, const Origin& origin, const Dataset& train) {
   if (!job.data.pack || train.undivided_file().empty()) return;
   // An earlier release took the setting, and such a run goes on as it began.
-  if (const auto own = own_record(job); own && parse_job(own->job, "the checkpoint's job").data.pack) return;
+  if (origin.is_own && origin.job->data.pack) return;
   job.reject("data.pack", fmt::format("needs the ends of documents, which weft does not know in {}; remove the key, or "
                                       "write the file with weft-data tokenize",
                                       train.undivided_file()));
@@ -143,23 +119,25 @@ Columns columns_of(const Job& job) {
   return {job.data.text_column, job.data.pair_column, ignores_labels ? "" : job.data.label_column};
 }
 
-void resolve_objective(Job& job) {
-  if (!job.sets("data.pack") && come_packed(job.data.train, {job.data.eval, job.output.dir})) job.data.pack = true;
+void resolve_objective(Job& job, const DataFiles& train, const Origin& origin, DataIndex& index) {
+  if (!job.sets("data.pack") && come_packed(train, index)) job.data.pack = true;
   const Config config = read_model_config(job);
   if (config.is_layer_file() || columns_of(job).label.empty()) return;
   const Task task = describe_model(config).task;
   if (task.kind == TaskKind::kNextToken) return;
   if (job.data.label_column == job.data.text_column)
     job.reject("data.label_column", "is the text's column too; name that of the labels");
-  settle_classes(job, config, task);
+  const bool must_classify = task.kind == TaskKind::kClassification || job.train.objective == "classify";
+  settle_classes(job, origin, config, task, count_labels(train, columns_of(job), must_classify, index));
 }
 
-void check_rows_suit_model(const Job& job, const ModelSpec& model, const Dataset* train, const Dataset* /*eval*/) {
+void check_rows_suit_model(const Job& job, const ModelSpec& model, const Origin& origin, const Dataset* train) {
   check_objective(job, model);
   if (Config::read(job.model.path).is_layer_file()) check_layers_keep_rows_apart(job, model, train);
   if (train == nullptr) return;
-  if (model.task.kind != TaskKind::kClassification) check_rows_are_unlabelled(job, model.task.kind, *train);
-  check_packing(job, *train);
+  if (model.task.kind != TaskKind::kClassification && !origin.is_own)
+    check_rows_are_unlabelled(job, model.task.kind, *train);
+  check_packing(job, origin, *train);
 }
 
 }  // namespace weft

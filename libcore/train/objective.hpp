@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/dataset.hpp"
-#include "job/job.hpp"
+#include "train/origin.hpp"
 
 namespace weft {
 
@@ -10,10 +10,10 @@ namespace weft {
 Columns columns_of(const Job& job);
 
 /// Settles the objective before the model is built. Takes a classifier's labels from data.train, unless the model has
-/// them. Labels there make a masked BERT a classifier, and rows that come packed turn data.pack on. All ranks call it.
-void resolve_objective(Job& job);
+/// them. Labels there make a masked BERT a classifier, and rows that come packed turn data.pack on.
+void resolve_objective(Job& job, const DataFiles& train, const Origin& origin, DataIndex& index);
 
 /// Refuses a model that the job's rows do not suit, once both are read. `train` is null for --eval-only.
-void check_rows_suit_model(const Job& job, const ModelSpec& model, const Dataset* train, const Dataset* eval);
+void check_rows_suit_model(const Job& job, const ModelSpec& model, const Origin& origin, const Dataset* train);
 
 }  // namespace weft

@@ -63,7 +63,7 @@ void check_same_tokenizer(const Origin& origin, const Setup& setup) {
                                        key != "data.shuffle" && key != "data.chat_template") ||
                                       setting.second == before.at(key);
                              });
-  if (has_same_rows && saved.files != files && saved.rows_checksum != rows_checksum(setup))
+  if (has_same_rows && saved.files != files && saved.rows_checksum != setup.rows_checksum)
     reject(fmt::format("got other tokens from the same data than the tokenizer's files in {} now give",
                        setup.coding->place()));
 }
@@ -148,20 +148,6 @@ Origin find_origin(const Job& job) {
   } catch (const DamagedCheckpoint& damage) {
     damage.refuse_with_remedy();
   }
-}
-
-uint64_t rows_checksum(const Setup& setup) {
-  constexpr int64_t kSamples = 16;
-  uint64_t sum = 0;
-  for (const RowRange& source : setup.train_rows->sources()) {
-    // A stream's later ids are checked only when they are read, so that a step can be passed over.
-    const int64_t span = setup.train_rows->longest_example() > 0 ? source.rows : std::min<int64_t>(source.rows, 1);
-    for (int64_t row = 0; row < span; row += ceil_div(span, kSamples)) {
-      const Row own = setup.train_rows->row(source.first + row);
-      for (size_t at = 0; at < own.tokens.size(); ++at) sum = fold(fold(sum, own.tokens[at]), own.targets.at(at));
-    }
-  }
-  return sum | 1;
 }
 
 uint64_t starting_weights_checksum(const Path& model) {

@@ -27,8 +27,6 @@ Origin find_origin(const World& world, const Job& job);
 /// For a process without MPI.
 Origin find_origin(const Job& job);
 
-/// A checksum of the tokens of some of the training rows.
-uint64_t rows_checksum(const Setup& setup);
 /// Of model.path's weights; 0 without any.
 uint64_t starting_weights_checksum(const Path& model);
 

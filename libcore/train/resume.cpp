@@ -117,7 +117,7 @@ RunRecord initial_record(const Setup& setup) {
   record.data_place = place_after(rows.paths(), source_weights(job));
   record.first_step = job.train.first_step;
   record.first_row = setup.first_row;
-  record.rows_checksum = rows_checksum(setup);
+  record.rows_checksum = setup.rows_checksum;
   record.context = job.data.seq_len.value();
   record.stop_tokens = stop_tokens_of(setup);
   if (setup.eval_rows) record.best.held_out = fold(fold(setup.eval_rows->checksum(), job.eval.rows), record.context);

@@ -8,6 +8,7 @@
 #include "job/command_line.hpp"
 #include "job/keys.hpp"
 #include "supervise/failure.hpp"
+#include "train/agreement.hpp"
 #include "train/evaluation.hpp"
 #include "train/programs.hpp"
 #include "train/trace.hpp"
@@ -199,6 +200,7 @@ int start(const LayerTypes& types, std::span<const std::string> words) {
     world.alike([&] {
       if (fault) std::rethrow_exception(fault);
     });
+    check_same_job(world, command.job, words);
     std::optional<Supervision> supervision;
     if (watchdog) {
       catch_stop_signals();

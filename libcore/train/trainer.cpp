@@ -162,6 +162,7 @@ class Trainer {
       keep_layout(setup_.layout, kept);
       write_job_file(job_.output.dir, job_.file, to_toml(kept));
       metrics_.emplace(job_.output.dir, record_.step);
+      if (const auto notice = keep_data_index(setup_)) console_.notice(*notice);
       std::filesystem::remove(job_.output.dir / "status.json");
       clear_remains();
     });

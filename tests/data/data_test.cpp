@@ -114,6 +114,24 @@ TEST_F(Data, SourcesMixByWeightEachWithItsOwnEpochs) {
   EXPECT_EQ(std::ranges::count(seen, 1), 100);
 }
 
+TEST_F(Data, AFileThatIsNotWhatWasScannedFailsWhenFirstRead) {
+  for (const std::string ending : {"\n", "\r\n"}) {
+    const Dataset rows = read("book.txt", "abcdefgh" + ending);
+    scratch.write("book.txt", "abcdEfgh" + ending);
+    EXPECT_THROW(static_cast<void>(rows.row(0)), HostError);
+  }
+}
+
+TEST_F(Data, SamplesReachALargeFilesFirstAndLastBytes) {
+  const auto sum = [&](size_t changed) {
+    std::string bytes(1001, 'a');
+    bytes.at(changed) = 'b';
+    return sampled_checksum(File::open_input(scratch.write("large", bytes), ""), 1001, 3, 10);
+  };
+  EXPECT_EQ(sum(100), sum(900));
+  for (const size_t changed : {0, 500, 1000}) EXPECT_NE(sum(changed), sum(100)) << changed;
+}
+
 TEST_F(Data, ATokenFileMayPassFourBillionTokens) {
   constexpr int64_t kTokens = (int64_t{1} << 32) + 9;
   std::string header = fmt::format("{{'descr': '|u1', 'fortran_order': False, 'shape': ({},), }}", kTokens);

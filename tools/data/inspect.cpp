@@ -27,6 +27,12 @@ void inspect_command(const Arguments& arguments) {
                                  layout->width, layout->format);
   if (layout->documents) text += "; " + counted((json["documents"] = *layout->documents).get<int64_t>(), "document");
   if (own) text += "\ntokenizer: " + (json["tokenizer"] = own->tokenizer_name).get<std::string>();
+  if (own && own->part) {
+    json["part"] = own->part->index;
+    json["parts"] = own->part->count;
+    json["is_held_out"] = own->part->is_held_out;
+    text += "\n" + own->part->description();
+  }
   const int64_t rows = ceil_div(layout->count, seq_len);
   const int64_t shown = std::min(wanted, rows);
   for (int64_t i = 0; i < shown; ++i) {

@@ -28,6 +28,7 @@ Usage usage() {
            {"eval-fraction", "X", "For tokenize: their share of the tokens [0.01]"},
            {"column", "KEY", "For tokenize: the key of a row's text [text]"},
            {"shard", "I/N", "For tokenize: take only part I of N, from 0"},
+           {"resume", "", "For tokenize with --shard: do nothing if that part is written, and replace no other"},
            {"threads", "N", "For tokenize [the cores that this process may use]"},
            {"rows", "N", "For inspect: how many to show [3]"},
            {"seq-len", "N", "For inspect: the tokens of a row [64]"}}};
@@ -45,7 +46,7 @@ int run(std::span<const std::string> words) {
        tokenize_command,
        1,
        SIZE_MAX,
-       {"tokenizer", "output", "eval-output", "eval-fraction", "column", "shard", "threads", "force"}},
+       {"tokenizer", "output", "eval-output", "eval-fraction", "column", "shard", "resume", "threads", "force"}},
       {"inspect", inspect_command, 1, 1, {"tokenizer", "rows", "seq-len"}},
       {"encode", encode_command, 0, 0, {"tokenizer"}}};
   const Arguments arguments(usage(), words);

@@ -7,6 +7,7 @@
 #include "base/clock.hpp"
 #include "base/json.hpp"
 #include "base/outputs.hpp"
+#include "base/random.hpp"
 #include "base/text.hpp"
 #include "data/documents.hpp"
 #include "data/inputs.hpp"
@@ -143,21 +144,56 @@ std::vector<Path> texts_named_by(const std::vector<Path>& words) {
   return files;
 }
 
-/// With a file or more for each shard, each reads only its own.
-void keep_shard(const std::string& text, std::vector<Path>& files, DocumentOptions& options) {
+/// Nothing without --shard.
+std::optional<CorpusPart> part_of(const Arguments& arguments, const std::vector<Path>& files, double fraction) {
+  if (!arguments.has("shard")) return std::nullopt;
+  const std::string text = arguments.text("shard");
   const std::vector<std::string> halves = split(text, "/");
   const int64_t shard = parse_count(halves.front()).value_or(-1);
   const int64_t shards = parse_count(halves.back()).value_or(0);
   if (halves.size() != 2 || shard < 0 || shard >= shards)
     refuse("command line: --shard {} must be I/N, with I from 0 to N - 1", excerpt(text));
-  if (std::ssize(files) < shards) {
-    options.shard = shard;
-    options.shards = shards;
+  return CorpusPart{shard, shards, corpus_identity(files, arguments.text("column", "text")),
+                    arguments.has("eval-output") ? static_cast<uint64_t>(std::ceil(fraction * 1e9)) : 0};
+}
+
+CorpusPart held_out_share_of(CorpusPart part) {
+  part.is_held_out = true;
+  return part;
+}
+
+/// With a file or more for each part, each reads only its own.
+void keep_part(const CorpusPart& part, std::vector<Path>& files, DocumentOptions& options) {
+  if (std::ssize(files) < part.count) {
+    options.shard = part.index;
+    options.shards = part.count;
     return;
   }
   std::vector<Path> own;
-  for (int64_t i = shard; i < std::ssize(files); i += shards) own.push_back(files[i]);
+  for (int64_t i = part.index; i < std::ssize(files); i += part.count) own.push_back(files[i]);
   files = own;
+}
+
+/// Refuses a token file that is anything else.
+bool is_written(const Path& output, const CorpusPart& part, const ModelTokenizer& tokenizer) {
+  const std::optional<TokenFile> file = TokenFile::open(output);
+  if (!file) return false;
+  if (file->part == part && file->fingerprint == tokenizer.fingerprint()) return true;
+  const std::string found = file->part ? "is " + file->part->description() : "does not say which part it is";
+  refuse("{}: {}, {}; remove the earlier parts, or name another place for these", output.string(), found,
+         file->part && file->part->description() == part.description()
+             ? "but of other inputs, or with another tokenizer or --eval-fraction"
+             : "and this is to be " + part.description());
+}
+
+/// For --resume.
+bool is_done(const Arguments& arguments, const std::optional<CorpusPart>& part, const ModelTokenizer& tokenizer) {
+  if (!part || std::ranges::count(arguments.positional(), "-") > 0)
+    refuse("command line: --resume is for a --shard of files; remove it");
+  const bool has_output = is_written(arguments.text("output"), *part, tokenizer);
+  const bool has_held_out =
+      !arguments.has("eval-output") || is_written(arguments.text("eval-output"), held_out_share_of(*part), tokenizer);
+  return has_output && has_held_out;
 }
 
 }  // namespace
@@ -174,7 +210,14 @@ void tokenize_command(const Arguments& arguments) {
   const ModelTokenizer tokenizer = given_tokenizer(arguments);
   check_outputs(arguments, words, tokenizer.place());
   std::vector<Path> files = texts_named_by(words);
-  keep_shard(arguments.text("shard", "0/1"), files, options);
+  std::optional<CorpusPart> part = part_of(arguments, files, fraction);
+  if (arguments.has("resume") && is_done(arguments, part, tokenizer)) {
+    const std::string output = arguments.text("output");
+    fmt::print("{}\n", arguments.has("json") ? dump_json({{"output", output}, {"was_written", true}})
+                                             : fmt::format("{}: is {} already", output, part->description()));
+    return;
+  }
+  if (part) keep_part(*part, files, options);
 
   TokenFileWriter train(arguments.text("output"), tokenizer);
   std::optional<TokenFileWriter> held_out;
@@ -185,14 +228,16 @@ void tokenize_command(const Arguments& arguments) {
   {
     Meter meter(all_bytes);
     Splitter splitter(train, held_out ? &*held_out : nullptr, fraction, all_bytes / options.shards);
-    options.progress = [&](int64_t bytes) { meter.show(bytes, train.tokens()); };
+    int64_t bytes_read = 0;
+    options.progress = [&](int64_t bytes) { meter.show(bytes_read = bytes, train.tokens()); };
     tokenize_documents(files, tokenizer, options, [&](const Passage& passage) { splitter.take(passage); });
-    if (!arguments.has("shard") && train.tokens() == 0)
-      refuse("{}: has no text; check the inputs", arguments.positional()[1]);
-    if (!arguments.has("shard") && held_out && held_out->tokens() == 0)
+    if (!part && train.tokens() == 0) refuse("{}: has no text; check the inputs", arguments.positional()[1]);
+    if (!part && held_out && held_out->tokens() == 0)
       refuse("command line: the inputs are too short to hold out {} of them; raise --eval-fraction", fraction);
-    if (held_out) held_out->finish();
-    train.finish();
+    // Standard input is known only now, and only if every part has read it.
+    if (options.shards > 1 && std::ranges::count(files, "-") > 0) part->corpus = fold(part->corpus, bytes_read);
+    if (held_out) held_out->finish(part ? std::optional(held_out_share_of(*part)) : std::nullopt);
+    train.finish(part);
     seconds = meter.seconds();
   }
   Json json{{"output", arguments.text("output")},
