@@ -43,7 +43,8 @@ function(weft_mpi_test name folder)
   set(environment WEFT_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} OMPI_MCA_orte_tmpdir_base=${scratch}
     OMPI_MCA_mpi_yield_when_idle=1 OMP_WAIT_POLICY=passive ASAN_OPTIONS=detect_leaks=0 CUDA_VISIBLE_DEVICES=-1
     XDG_CACHE_HOME=${scratch} OMPI_MCA_memory=^patcher OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-    OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
+    OMPI_MCA_rmaps_base_oversubscribe=1 MPIR_CVAR_CH4_PROGRESS_THROTTLE=1
+    MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=16 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
   set_tests_properties(${name} PROPERTIES LABELS ${folder} TIMEOUT ${test_seconds} ENVIRONMENT "${environment}")
 endfunction()
 

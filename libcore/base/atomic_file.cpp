@@ -33,7 +33,7 @@ void write_atomically(const Path& path, std::string_view content) {
 void make_output_folder(const Path& folder, std::string_view role) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
-  if (error == std::errc::io_error || error.value() == ESTALE)
+  if (is_io_error(error.value()))
     throw IoError(fmt::format("{}: cannot make it: {}", folder.string(), error.message()));
   if (error || access(folder.c_str(), W_OK | X_OK) != 0) {
     refuse("{}: cannot use it as {}: {}; name a folder that you can write to", folder.string(), role,

@@ -18,20 +18,13 @@ namespace weft {
 
 namespace {
 
-/// Whether errno tells of the file system or the host, and not of the path.
-bool is_io_error() {
-  return std::ranges::count(std::array{EIO, ESTALE, ETIMEDOUT, ENOTCONN, ECONNRESET, ECONNABORTED, ESHUTDOWN, EHOSTDOWN,
-                                       EHOSTUNREACH, EREMOTEIO, ENOMEM, ENFILE},
-                            errno) > 0;
-}
-
 /// For a system call that may be repeated.
 template <class Call>
 auto retried(const Call& call) {
   for (size_t failures = 0;;) {
     const auto result = call();
     if (result < 0 && errno == EINTR) continue;
-    if (result >= 0 || !is_io_error() || failures == kRetryPauses.size()) return result;
+    if (result >= 0 || !is_io_error(errno) || failures == kRetryPauses.size()) return result;
     std::this_thread::sleep_for(kRetryPauses.at(failures++));
   }
 }
@@ -40,7 +33,7 @@ auto retried(const Call& call) {
 mode_t mode_of(const Path& path, int (*look)(const char*, struct stat*)) {
   struct stat status{};
   if (retried([&] { return look(path.c_str(), &status); }) == 0) return status.st_mode;
-  if (is_io_error()) fail_on(path, "look at it");
+  if (is_io_error(errno)) fail_on(path, "look at it");
   return 0;
 }
 
@@ -48,8 +41,14 @@ mode_t mode_of(const Path& path, int (*look)(const char*, struct stat*)) {
 
 std::string last_system_error() { return std::generic_category().message(errno); }
 
+bool is_io_error(int code) {
+  return std::ranges::count(std::array{EIO, ESTALE, ETIMEDOUT, ENOTCONN, ECONNRESET, ECONNABORTED, ESHUTDOWN, EHOSTDOWN,
+                                       EHOSTUNREACH, EREMOTEIO, ENOMEM, ENFILE},
+                            code) > 0;
+}
+
 void fail_on(const Path& path, std::string_view doing) {
-  const bool is_of_host = is_io_error();
+  const bool is_of_host = is_io_error(errno);
   const std::string message = fmt::format("{}: cannot {}: {}", path.string(), doing, last_system_error());
   if (is_of_host) throw IoError(message);
   throw Error(message);
@@ -62,7 +61,7 @@ bool is_folder(const Path& path) { return S_ISDIR(mode_of(path, stat)); }
 File File::open_input(const Path& path, std::string_view role) {
   // O_NONBLOCK, so that a named pipe is refused below rather than waited on.
   const int descriptor = retried([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); });
-  if (descriptor < 0 && is_io_error()) fail_on(path, "open it");
+  if (descriptor < 0 && is_io_error(errno)) fail_on(path, "open it");
   if (descriptor < 0) refuse("{}: cannot open {}: {}; check the path", path.string(), role, last_system_error());
   File file(descriptor, path);
   struct stat status{};

@@ -60,6 +60,9 @@ std::string read_text_file(const Path& path, std::string_view role, int64_t most
 /// errno, in words.
 std::string last_system_error();
 
+/// Whether an errno tells of the file system or the host, and not of the path.
+bool is_io_error(int code);
+
 /// Throws for errno: "PATH: cannot DOING: ...".
 [[noreturn]] void fail_on(const Path& path, std::string_view doing);
 

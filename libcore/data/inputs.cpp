@@ -28,8 +28,11 @@ std::vector<Path> matches_of(const Path& path, const std::string& role) {
   if (is_present(path) || path.string().find_first_of("*?[") == std::string::npos) return {path};
   glob_t found{};
   const std::unique_ptr<glob_t, void (*)(glob_t*)> freed(&found, globfree);
-  if (glob(glob_pattern(path).c_str(), GLOB_NOSORT, nullptr, &found) != 0)
-    refuse("{}: no file matches this pattern of {}; check the path", path.string(), role);
+  // A folder that cannot be read just now must not pass for an empty one.
+  const auto gives_up = [](const char* /*folder*/, int error) { return is_io_error(error) ? 1 : 0; };
+  const int status = glob(glob_pattern(path).c_str(), GLOB_NOSORT, gives_up, &found);
+  if (status == GLOB_ABORTED) throw IoError(path.string() + ": cannot list its folders, for an I/O error");
+  if (status != 0) refuse("{}: no file matches this pattern of {}; check the path", path.string(), role);
   return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
 }
 
@@ -51,6 +54,7 @@ void add_files(const Path& path, int depth, Listing& listing) {
   for (const auto& entry : std::filesystem::directory_iterator(path, error)) {
     if (!entry.path().filename().string().starts_with('.')) add_files(entry.path(), depth + 1, listing);
   }
+  if (is_io_error(error.value())) throw IoError(fmt::format("{}: cannot list it: {}", path.string(), error.message()));
   if (error) refuse("{}: cannot list it: {}; check its permissions", path.string(), error.message());
 }
 

@@ -90,7 +90,7 @@ std::vector<Key> keys_of(Job& job) {
       one_of("train.precision", &job.train.precision, {"auto", "fp32", "bf16"},
              "fp32, or bf16 with fp32 master weights, moments and accumulation. auto is fp32 on CPUs and bf16 on GPUs"),
       neutral(one_of("train.device", &job.train.device, {"auto", "cpu", "cuda"},
-                     "What computes. auto takes GPUs if every rank has one")),
+                     "What computes. auto takes GPUs if every rank has one, and CPUs if none has")),
       neutral(plain("train.cudnn", &job.train.cudnn,
                     "On GPUs, let cuDNN run attention in bf16. weft's own kernel is slower, and its dropout is the "
                     "same in every layout")),
@@ -197,7 +197,7 @@ std::vector<Key> keys_of(Job& job) {
       neutral(plain("output.background", &job.output.background,
                     "Save from a snapshot while training goes on, if memory allows one")),
       neutral(plain("output.io_hints", &job.output.io_hints,
-                    R"(MPI-IO hints for checkpoints, such as ["striping_factor=16"])",
+                    R"(MPI-IO hints on how to stripe checkpoints, such as ["striping_factor=16"])",
                     "a stripe for each GiB, up to 64")),
   };
 }

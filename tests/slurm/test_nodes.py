@@ -1,6 +1,7 @@
 """Batch scripts on a Slurm of three hosts, each with its own slurmd, and with two threads to a core."""
 
 import re
+import shutil
 
 from slurm_case import BIN, SlurmTest
 
@@ -45,11 +46,15 @@ class Nodes(SlurmTest):
 
     def test_a_host_that_fails_twice_is_left_out(self):
         (self.dir / "beta").write_text("bad-writes")
-        self.submit(self.script_through_nfs("--launcher", "mpirun", "--chain"))
-        self.await_the_end()
-        self.assertEqual(self.logs().count("weft-slurm: the launch failed"), 2, self.logs())
-        self.assertIn("leaving out beta", self.logs())
-        self.assertEqual(len(self.metrics("run")), 600)
+        for way in (["--launcher", "mpirun", "--chain"], []):
+            self.submit(self.script_through_nfs(*way))
+            self.await_the_end()
+            self.assertEqual(self.logs().count("weft-slurm: the launch failed"), 2, self.logs())
+            self.assertIn("leaving out beta", self.logs())
+            self.assertEqual(len(self.metrics("run")), 600)
+            shutil.rmtree(self.dir / "run")
+            for log in self.dir.glob("slurm-*.out"):
+                log.unlink()
 
     def test_a_job_gets_whole_cores_and_the_users_own_terms(self):
         (self.dir / "show.sh").write_text('squeue -hj $SLURM_JOB_ID -o "%C threads"; srun() { echo "srun $*"; }')
