@@ -80,8 +80,10 @@ World::~World() {
   if (MPI_Finalize() != MPI_SUCCESS) std::fputs("MPI did not end cleanly\n", stderr);
 }
 
-std::string World::place_of(int rank) const {
-  return size_ > 1 ? fmt::format(" (on rank {}, host {})", rank, host(rank)) : fmt::format(" (on host {})", host(rank));
+/// A table may follow the message's first line.
+std::string World::with_place(std::string message, int rank) const {
+  return message.insert(std::min(message.find(":\n"), message.size()),
+                        fmt::format(" (on {}host {})", size_ > 1 ? fmt::format("rank {}, ", rank) : "", host(rank)));
 }
 
 void World::together(const std::function<void()>& local_work) const { share_failure(local_work, false); }
@@ -112,7 +114,8 @@ void World::share_failure(const std::function<void()>& work, bool is_alike) cons
   }
   // A fault of every one of several hosts is more likely the file server's.
   if (blamed.size() > 1 && blamed == std::set(hosts_.begin(), hosts_.end())) blamed.clear();
-  throw SharedFailure(broadcast(message, first) + (first > 0 || outcomes[first] == kOfHost ? place_of(first) : ""),
+  message = broadcast(message, first);
+  throw SharedFailure(first > 0 || outcomes[first] == kOfHost ? with_place(message, first) : message,
                       outcomes[first] == kRefused ? kExitBadInput : kExitFailure, {blamed.begin(), blamed.end()});
 }
 
@@ -241,7 +244,7 @@ int World::run(const std::string& program, const std::function<void()>& body, co
     check_mpi(MPI_Barrier(MPI_COMM_WORLD), "ending");
     return failure.status();
   } catch (const std::exception& error) {
-    report(error.what() + (size_ > 1 || is_of_host(error) ? place_of(rank_) : ""), exit_status(error),
+    report(size_ > 1 || is_of_host(error) ? with_place(error.what(), rank_) : error.what(), exit_status(error),
            is_of_host(error) ? std::vector{host(rank_)} : std::vector<std::string>());
     abort(exit_status(error));
   }

@@ -82,7 +82,7 @@ class World {
 
  private:
   void share_failure(const std::function<void()>& work, bool is_alike) const;
-  [[nodiscard]] std::string place_of(int rank) const;
+  [[nodiscard]] std::string with_place(std::string message, int rank) const;
   [[noreturn]] void abort(int status) const;
 
   Progress* progress_;
