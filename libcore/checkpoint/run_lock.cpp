@@ -92,7 +92,8 @@ void RunLock::claim() {
   std::optional<std::string> first_seen;
   for (int looks = 0;; ++looks, std::this_thread::sleep_for(kLook)) {
     if (!flocked_) flocked_ = File::open(run_ / kLockName, O_RDWR | O_CREAT);
-    const bool is_flocked_by_another = flock(flocked_->descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    const bool has_flock = flock(flocked_->descriptor(), LOCK_EX | LOCK_NB) == 0;
+    const bool is_flocked_by_another = !has_flock && errno == EWOULDBLOCK;
     const std::optional<std::string> line = read_small_file(file);
     const Owner owner(line.value_or(""));
     const bool is_superseded = SlurmLaunch::of_this_process().succeeds(owner.launch);
@@ -105,10 +106,12 @@ void RunLock::claim() {
                  : "");
     }
     const std::optional<bool> has_ended = owner.has_ended();
+    // A live process that lacks the flock holds another folder, of which this is a copy.
+    const bool is_gone = has_ended == true || (looks >= kLooksInLease && (has_flock || !has_ended));
     if (is_superseded && is_flocked_by_another) {
       std::filesystem::remove(run_ / kLockName);
       flocked_.reset();
-    } else if (!is_flocked_by_another && (!line || is_superseded || has_ended.value_or(looks >= kLooksInLease))) {
+    } else if (!is_flocked_by_another && (!line || is_superseded || is_gone)) {
       if (line) std::filesystem::remove(file);
       const std::optional<File> own = File::create_new(file);
       if (!own) continue;
@@ -127,8 +130,8 @@ void RunLock::claim() {
       fail(
           "{}: is locked by a job on {} that shows no sign of life; if that is only stopped, end it, and if its host "
           "is "
-          "down, remove {}",
-          run_.string(), owner.host, (run_ / kLockName).string());
+          "down, remove {} and {} there",
+          run_.string(), owner.host, kLockName, kOwnerName);
     }
   }
 }

@@ -108,7 +108,7 @@ void Save::write_block(int64_t block) {
     if (&datasets_.section(dataset) == &kModelSection) check_finite(datasets_.tensor(dataset), own);
   });
   datasets_.add_to(written_, first, values);
-  if (!file_) file_ = File::open_fresh(partial_name(path_), O_WRONLY);
+  if (!file_) file_ = File::open_fresh(partial_name(path_), O_RDWR);
   file_->write_at(header_bytes_ + first * kValueBytes, std::ssize(values) * kValueBytes, values.data());
   if ((block + 1) % kBlocksBetweenSyncs == 0) file_->sync();
   state_.beat();
@@ -123,7 +123,7 @@ void Save::write_rest() {
 /// Its last page is the first of the root's own share.
 void Save::write_header() const {
   const std::string header = checkpoint_header(record_, written_, header_bytes_);
-  const File file = File::open(partial_name(path_), O_WRONLY);
+  const File file = File::open(partial_name(path_), O_RDWR);
   file.write_at(0, std::ssize(header), header.data());
   file.sync();
 }

@@ -48,9 +48,13 @@ std::vector<Straggler> stragglers_in(const std::vector<ComputeTimes>& by_rank) {
 
 std::vector<std::string> StragglerWatch::add_step(double compute_seconds) {
   constexpr size_t kMostListed = 16;
-  if (times_next_step()) own_.spans.at(steps_ / span_steps()) += compute_seconds;
-  steps_ = (steps_ + 1) % (span_steps() * std::ssize(own_.spans));
-  if (steps_ > 0 || world_.size() == 1) return {};
+  constexpr double kShortestSpan = 0.25;  // a node's other work comes in bursts that outlast a few short steps
+  if (times_next_step()) own_.spans.at(span_) += compute_seconds;
+  if (++steps_ % span_steps() > 0 || world_.size() == 1) return {};
+  if (world_.least(seconds_since(span_began_) >= kShortestSpan ? 1 : 0) == 0) return {};
+  span_began_ = Clock::now();
+  span_ = (span_ + 1) % own_.spans.size();
+  if (span_ > 0) return {};
   std::string bytes(sizeof own_, '\0');
   std::memcpy(bytes.data(), &own_, sizeof own_);
   own_.spans = {};

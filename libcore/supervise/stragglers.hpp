@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/clock.hpp"
 #include "transport/world.hpp"
 
 namespace weft {
@@ -46,6 +47,8 @@ class StragglerWatch {
   bool is_gpu_;
   ComputeTimes own_;
   int64_t steps_ = 0;
+  size_t span_ = 0;
+  Clock::time_point span_began_ = Clock::now();
   std::vector<Straggler> found_;
   std::vector<int> named_;
 };

@@ -100,7 +100,7 @@ class AcrossHosts(ProgramTest):
     def test_a_slow_host_is_named_in_the_log_and_the_metrics(self):
         slow = ["sh", "-c", '[ "$(hostname)" != beta ] || export DNNL_MAX_CPU_ISA=SSE41; exec "$@"', "-"]
         model = self.random_model("llama", hidden_size=256, intermediate_size=1024, num_hidden_layers=1)
-        said = self.run_command(*self.command(before=slow, model_path=model, train_batch=6, train_steps=64)).stdout
+        said = self.run_command(*self.command(before=slow, model_path=model, train_batch=6, train_steps=100)).stdout
         self.assertIn("rank 1 on host beta is a straggler", said)
         found = {(own["rank"], own["host"]) for row in self.metrics("run") for own in row.get("stragglers", [])}
         self.assertIn((1, "beta"), found)

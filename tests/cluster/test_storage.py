@@ -119,6 +119,12 @@ class Locks(StorageTest):
         job.wait()
         self.on_nfs(train_steps=len(self.metrics("run")) + 1)
 
+    def test_a_copy_of_a_live_run_is_not_locked(self):
+        self.live()
+        (self.dir / "copy").mkdir()
+        shutil.copy(self.dir / "run" / ".owner", self.dir / "copy")
+        self.train("copy", train_steps=1)
+
     def test_a_dead_hosts_lock_is_worth_another_launch(self):
         self.on_nfs(train_steps=1)
         (self.dir / "run" / ".owner").write_text("000000000007 600 0 0 0 gone space 1 1\n")

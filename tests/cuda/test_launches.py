@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "mpi"))
-from harness import DROPOUT, ProgramTest  # noqa: E402
+from harness import DROPOUT, ProgramTest, mpirun  # noqa: E402
 
 
 class Speed(ProgramTest):
@@ -54,6 +54,13 @@ class Speed(ProgramTest):
         self.assertEqual(said.count("a graph is captured"), 5)
         self.assertIn("each kernel is launched by itself", self.on_gpu("launched", "no-graphs", **job))
         self.assertEqual(self.curve("replayed"), self.curve("launched"))
+
+    def test_a_slow_card_is_found_by_its_own_clock(self):
+        model = self.random_model("gpt2", n_layer=1, n_embd=4, n_head=1)
+        job = self.train_command("run", model_path=model, train_batch=2, data_seq_len=2, train_steps=200,
+                                 train_precision="fp32")
+        said = self.run_command(*mpirun(1), *job, ":", "-np", 1, "env", "WEFT_EMULATION=timed", *job).stdout
+        self.assertIn("rank 1 on host", said)
 
     def test_an_epilogue_that_cublaslt_declines_gets_a_notice(self):
         model = self.random_model("gpt2", n_layer=1, n_inner=15)

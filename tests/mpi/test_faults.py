@@ -128,6 +128,19 @@ class Faults(ProgramTest):
                 time.sleep(seconds)
             self.assertEqual(job.wait(60), 75)
 
+    def test_ranks_keep_no_notes_once_a_stall_is_over(self):
+        def notes():
+            return list(self.dir.glob("run/.waiting*"))
+
+        with self.running("run", train_hang_timeout="8s", dp=2) as (job, ranks):
+            os.kill(ranks[1], signal.SIGSTOP)
+            while job.poll() is None and not notes():
+                time.sleep(0.01)
+            os.kill(ranks[1], signal.SIGCONT)
+            for _ in range(3000):
+                time.sleep(0.01 if notes() else 0)
+            self.assertEqual((notes(), job.poll()), ([], None))
+
     def test_too_little_disk_is_refused_and_a_disk_that_fills_loses_nothing(self):
         if subprocess.run(
             ["unshare", "--map-root-user", "--mount", "mount", "-t", "tmpfs", "none", self.dir], capture_output=True

@@ -1,5 +1,7 @@
 """A stop signal may land inside any kernel."""
 
+import ctypes
+import os
 import signal
 import subprocess
 import time
@@ -8,6 +10,18 @@ from harness import BIN, CASES, ProgramTest, flags
 
 
 class Signals(ProgramTest):
+    def test_one_that_is_sent_to_a_kernels_thread_stops_the_run(self):
+        job = flags(train_steps=10**6, train_threads=2, output_dir=self.dir / "run")
+        with subprocess.Popen([BIN / "weft-train", CASES / "llama" / "job.toml", *job], stdout=subprocess.PIPE) as run:
+            try:
+                next(line for line in run.stdout if line.startswith(b"step "))
+                for task in set(os.listdir(f"/proc/{run.pid}/task")) - {str(run.pid)}:
+                    ctypes.CDLL(None).tgkill(run.pid, int(task), signal.SIGUSR1)
+                run.communicate(timeout=60)
+                self.assertEqual(run.returncode, 75)
+            finally:
+                run.kill()
+
     def test_a_burst_of_them_ends_in_a_save(self):
         for out in ("a", "b", "c", "d"):
             job = flags(train_steps=10**6, train_threads=1, output_dir=self.dir / out)
