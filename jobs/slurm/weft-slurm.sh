@@ -141,14 +141,19 @@ weft_come_back() {
   fi
 }
 
+# Whether this launch's first rank has taken the run's folder, and not let it go. It sets `count` and `timeout`.
+weft_holds_folder() {
+  local job restarts
+  [[ -f $run/.owner ]] && read -r count timeout job restarts _ <"$run/.owner" && [[ $job.$restarts == "$last_launch" ]]
+}
+
 # Ends a launcher that stays after its ranks have gone, as one does that waits for a host which is off the network.
 weft_watch() {
-  local count timeout job restarts last='' silent=0 signal
+  local last='' silent=0 signal
   trap '' USR1 TERM
   while sleep 1 && ! grep -qsx "weft launch: $last_launch" -- "$run/failure.txt"; do
     kill -0 "$weft_launcher" || return 0
-    read -r count timeout job restarts _ <"$run/.owner" || continue
-    [[ $job.$restarts == "$last_launch" ]] || continue
+    weft_holds_folder || continue
     if [[ $count == "$last" ]]; then ((++silent)); else silent=0; fi
     last=$count
     [[ ! $timeout =~ ^[0-9]+$ ]] || ((silent < timeout + 18)) || break
@@ -160,7 +165,7 @@ weft_watch() {
 }
 
 weft_supervise() {
-  local run=$1 way=$2 most=${WEFT_ATTEMPTS:-3} next='' status=0 fate='' watcher
+  local run=$1 way=$2 most=${WEFT_ATTEMPTS:-3} next='' status=0 fate='' watcher count timeout
   local position='' idle=0 repeats=0 last_failure='' last_launch='' strikes=''
   shift 2
   [[ -n ${SLURM_JOB_ID:-} ]] || { weft_say "this is a batch script; submit it with sbatch"; exit 2; }
@@ -194,7 +199,11 @@ weft_supervise() {
     done
     wait "$weft_launcher" || status=$?
     kill -KILL "$watcher" 2>/dev/null || true
-    ((status != 0)) || weft_end 0 "the run is done"
+  fi
+  [[ -n $fate ]] || fate=$(weft_fate)
+  # srun may exit with 0 when a node fails under it.
+  if [[ -n $weft_launcher ]] && ((status == 0)); then
+    [[ $fate == requeued ]] || weft_holds_folder || weft_end 0 "the run is done"
   fi
 
   # srun's status is that of any rank, so the reason comes from the run's own record.
@@ -202,7 +211,6 @@ weft_supervise() {
     weft_end 0 "stopped by the stop file; submit the script again to go on"
   fi
   ((status != 2)) || weft_end 2 "the job was refused; mend what it says above, and submit it again"
-  [[ -n $fate ]] || fate=$(weft_fate)
   [[ $fate != cancelled ]] || weft_end 75 "cancelled"
   weft_settle
   weft_give_up_if_stuck

@@ -6,6 +6,7 @@
 #include <array>
 #include <climits>
 #include <cstdlib>
+#include <fstream>
 #include <numeric>
 #include <set>
 #include <thread>
@@ -25,6 +26,17 @@ bool has_launcher() {
 int64_t all_reduce(int64_t value, MPI_Op operation) {
   check_mpi(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, operation, MPI_COMM_WORLD), "reducing a count");
   return value;
+}
+
+/// MPICH names its shared memory after Slurm's job and step, which a requeued job has again, and fails to start on what
+/// a killed launch left. Once a node's ranks have mapped it, it needs no name.
+void unlink_mpich_memory() {
+  std::ifstream mappings("/proc/self/maps");
+  std::error_code ignored;
+  for (std::string line; std::getline(mappings, line);) {
+    if (const size_t at = line.find("/dev/shm/mpich_"); at != std::string::npos)
+      std::filesystem::remove(line.substr(at), ignored);
+  }
 }
 
 bool is_of_host(const std::exception& error) { return dynamic_cast<const HostError*>(&error) != nullptr; }
@@ -71,6 +83,7 @@ World::World(Progress* progress) : progress_(progress) {
   own.resize(HOST_NAME_MAX);
   hosts_ = gather(own);
   for (std::string& name : hosts_) std::erase(name, '\0');
+  if (rank_on_node_ == 0) unlink_mpich_memory();
 }
 
 World::~World() {

@@ -1,6 +1,6 @@
 import json
 
-from slurm_case import CASES, ROOT, SlurmTest
+from slurm_case import CASES, ROOT, SlurmTest, flags
 
 AWKWARD = 'it\'s "$(touch pwned)" `x` #; \\'
 
@@ -79,6 +79,15 @@ class OneNode(SlurmTest):
         self.await_the_end()
         self.assertEqual(self.logs().count("launched"), 7, self.logs())
         self.assertIn("giving up after 3 launches without a step", self.logs())
+
+    def test_a_launcher_that_exits_with_0_over_dead_ranks_has_not_finished_the_run(self):
+        job = flags(output_dir="run", train_steps=300, train_threads=1)
+        (self.dir / "launch.sh").write_text("""[[ -e killed ]] && exec "$@"
+            "$@" & until [[ -s run/metrics.jsonl ]]; do sleep 0.01; done; kill -KILL $!; touch killed""")
+        (self.dir / "job.sbatch").write_text('#!/bin/bash\nsource weft-slurm.sh\nweft_supervise run chain bash launch.sh "$@"')
+        self.submit("job.sbatch", "weft-train", CASES / "llama" / "job.toml", *job)
+        self.await_the_end()
+        self.assertEqual(len(self.metrics("run")), 300, self.logs())
 
     def test_a_cancelled_job_stays_cancelled(self):
         for way in ([], ["--chain"]):
