@@ -68,10 +68,8 @@ weft_settle() {
   [[ $first == "weft launch: $last_launch" ]] || hosts='' message=''
   hosts=${hosts#hosts at fault:}
   last_launch=
-  if [[ -n $hosts || $message == *'has hung'* ]]; then
-    weft_say "the launch failed: ${message#weft-train: }"
-    message=
-  fi
+  [[ -z $hosts && $message != *'has hung'* ]] || weft_say "the launch failed: ${message#weft-train: }"
+  [[ $message != *'has hung'* ]] || message=
   # A fault such as a loss that is not finite comes again after the same steps.
   if [[ -n $message && $(cksum <<<"$message") == "$last_failure" ]]; then ((++repeats)); else repeats=$((${#message} > 0)); fi
   last_failure=$(cksum <<<"$message")
@@ -192,6 +190,7 @@ weft_supervise() {
     while kill -0 "$weft_launcher" 2>/dev/null; do
       # Slurm may kill this script before the ranks have saved, so its return is settled first.
       if [[ $weft_signal == TERM && -z $fate ]]; then
+        trap '' TERM
         fate=$(weft_fate)
         [[ $fate == cancelled ]] || weft_come_back "$fate" "at the end of its allocation"
       fi
@@ -200,6 +199,8 @@ weft_supervise() {
     wait "$weft_launcher" || status=$?
     kill -KILL "$watcher" 2>/dev/null || true
   fi
+  # A requeue sends TERM to all of the job's processes, and so to the commands that follow it.
+  trap '' TERM
   [[ -n $fate ]] || fate=$(weft_fate)
   # srun may exit with 0 when a node fails under it.
   if [[ -n $weft_launcher ]] && ((status == 0)); then
