@@ -52,11 +52,19 @@ pid_t start_shell(pid_t launcher, int input) {
   const std::array<char*, 6> arguments{words[0].data(), words[1].data(), words[2].data(),
                                        words[3].data(), words[4].data(), nullptr};
   const std::array<char*, 2> variables{words[5].data(), nullptr};
+  // A launcher learns of a rank's end from its sockets, which the shell must not keep open.
+  const auto closes_the_rest = [&] {
+    std::error_code unlisted;
+    return std::ranges::all_of(std::filesystem::directory_iterator("/proc/self/fd", unlisted), [&](const auto& entry) {
+      const int descriptor = std::stoi(entry.path().filename());
+      return descriptor <= STDERR_FILENO || posix_spawn_file_actions_addclose(&files, descriptor) == 0;
+    });
+  };
   pid_t shell = 0;
   const bool has_started = posix_spawn_file_actions_adddup2(&files, input, STDIN_FILENO) == 0 &&
                            posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0) == 0 &&
                            posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO) == 0 &&
-                           posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID) == 0 &&
+                           closes_the_rest() && posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID) == 0 &&
                            posix_spawn(&shell, "/bin/sh", &files, &attributes, arguments.data(), variables.data()) == 0;
   return has_started ? shell : 0;
 }

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "base/text.hpp"
+#include "runtime/node.hpp"
 
 namespace weft {
 namespace {
@@ -27,14 +28,18 @@ std::string bar(int64_t done, int64_t all) {
 bool reaches_terminal(int descriptor) {
   const char* terminal = std::getenv("TERM");
   if (terminal == nullptr || std::string_view(terminal) == "dumb") return false;
-  if (std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) return isatty(descriptor) == 1;
-  // Open MPI gives each rank a pseudo-terminal wherever the output goes, so look at where mpirun's own goes.
+  const ProcessFacts proxy = process_facts(getppid()).value_or(ProcessFacts());
+  const bool is_mpich = proxy.name == "hydra_pmi_proxy";
+  if (std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr && !is_mpich) return isatty(descriptor) == 1;
+  // A rank gets a pseudo-terminal or a pipe wherever the output goes, so look at where mpirun's own goes.
+  const int launcher = is_mpich ? proxy.parent : getppid();
   std::error_code ignored;
   const std::string target =
-      std::filesystem::read_symlink(fmt::format("/proc/{}/fd/{}", getppid(), descriptor), ignored).string();
-  const std::string parent =
-      std::filesystem::read_symlink(fmt::format("/proc/{}/exe", getppid()), ignored).filename().string();
-  const bool is_launcher = parent == "orterun" || parent == "mpirun" || parent == "prte" || parent == "prterun";
+      std::filesystem::read_symlink(fmt::format("/proc/{}/fd/{}", launcher, descriptor), ignored).string();
+  const std::string name =
+      std::filesystem::read_symlink(fmt::format("/proc/{}/exe", launcher), ignored).filename().string();
+  const bool is_launcher =
+      std::ranges::count(std::array{"orterun", "mpirun", "prte", "prterun", "mpiexec.hydra"}, name) > 0;
   return is_launcher && (target.starts_with("/dev/pts/") || target.starts_with("/dev/tty"));
 }
 

@@ -151,7 +151,7 @@ bool run(const World& world, const LayerTypes& types, const Command& command,
   Console console(world.is_root() ? stream : nullptr, reaches_terminal(fileno(stream)));
   if (predictions) {
     const EvaluationResult result = evaluate_only(world, job, types, *predictions, guard, console);
-    if (world.is_root()) fmt::print("{}\n", report(result, as_json));
+    if (world.is_root()) std::puts(report(result, as_json).c_str());
     return false;
   }
   world.on_root([&] {
@@ -161,7 +161,7 @@ bool run(const World& world, const LayerTypes& types, const Command& command,
     if (!inspection.trace_file.empty()) Trace::check_file(inspection.trace_file, guard);
   });
   const TrainingResult result = train(world, job, types, layout, inspection, supervision.value(), console);
-  if (as_json && world.is_root()) fmt::print("{}\n", dump_json(to_json(job, result)));
+  if (as_json && world.is_root()) std::puts(dump_json(to_json(job, result)).c_str());
   std::fflush(stdout);  // a launcher kills the others when one rank exits with 75
   world.on_root([&] {
     if (!result.trace_fault.empty() && result.stop == StopReason::kNone)

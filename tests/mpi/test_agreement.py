@@ -1,6 +1,7 @@
 """Ranks that were given different jobs, or see different files. Each rank works in a folder of its own."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -49,7 +50,7 @@ class Agreement(test_data.DataTest):
                 "job.toml",
             ]
             command += ["--output.dir", self.dir / out, *words, *(last if is_last else (":",))]
-        return self.run_command(*command[:1], "--mca", "odls_base_sigkill_timeout", 0, *command[1:], status=status)
+        return self.run_command(*command, status=status, env=os.environ | {"OMPI_MCA_odls_base_sigkill_timeout": "0"})
 
     def assert_blames(self, done, rank, *parts):
         self.assert_one_message(done, f"on host {socket.gethostname()} (rank {rank}), but", *parts)

@@ -96,10 +96,11 @@ class Errors(ProgramTest):
                 job.terminate()
 
     def test_a_failed_save_ends_all_and_leaves_the_last_checkpoint(self):
-        self.train("run", train_steps=2)
-        job = self.train_command("run")
+        model = self.random_model("gpt2", n_embd=256, n_layer=1)
+        self.train("run", model_path=model, train_steps=2)
+        job = self.train_command("run", model_path=model)
         # A limit on the size of one rank's files fails its writes as a full disk does.
-        limited = ["bash", "-c", 'trap "" XFSZ; ulimit -f 300; exec "$@"', "limited", *job]
+        limited = ["bash", "-c", 'trap "" XFSZ; ulimit -f 3000; exec "$@"', "limited", *job]
         done = self.run_command(*mpirun(1), *job, ":", "-np", 1, *limited, status=1, env=os.environ | OVER_TCP)
         self.assert_one_message(done, "the save failed")
         self.assertEqual([path.name for path in self.checkpoints("run")], ["step-00000002.h5"])
