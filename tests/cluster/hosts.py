@@ -24,15 +24,20 @@ def why_hosts_cannot_be_made() -> str | None:
     if missing := [name for name in ("ip", "unshare", "nsenter") if not shutil.which(name, path=PATH)]:
         return f"{', '.join(missing)} is not installed; tools/dev/install-packages test installs it"
     trial = "ip link add switch type bridge && ip link add near type veth peer far && mount -t tmpfs none /dev/shm"
-    done = subprocess.run(["unshare", *NAMESPACES, "sh", "-c", trial], capture_output=True, text=True,
-                          env=os.environ | {"PATH": PATH})
+    done = subprocess.run(
+        ["unshare", *NAMESPACES, "sh", "-c", trial], capture_output=True, text=True, env=os.environ | {"PATH": PATH}
+    )
     return f"there is no right to make namespaces: {done.stderr.strip()}" if done.returncode else None
 
 
 def through_nfs(faults: Path) -> list[str]:
     """What goes before a rank's command, to give it the client of nfs_client.cpp."""
-    return ["env", f"LD_PRELOAD={BIN.parent / 'tests' / 'libnfs_client.so'}", f"WEFT_MOCK={faults}",
-            "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0"]
+    return [
+        "env",
+        f"LD_PRELOAD={BIN.parent / 'tests' / 'libnfs_client.so'}",
+        f"WEFT_MOCK={faults}",
+        "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0",
+    ]
 
 
 def wait_until(condition: Callable[[], object], seconds: float = 60) -> None:
@@ -57,26 +62,35 @@ class Hosts(contextlib.ExitStack):
             self.make(name)
         cases = [f'{name}) exec {shlex.join(self.on(name))} sh -c "$*" ;;' for name in names]
         self.agent = self.dir / "agent"
-        self.agent.write_text("\n".join(["#!/bin/sh", '[ "$1" != -x ] || shift', "host=$1; shift", "case $host in",
-                                         *cases, "esac", ""]))
+        self.agent.write_text(
+            "\n".join(["#!/bin/sh", '[ "$1" != -x ] || shift', "host=$1; shift", "case $host in", *cases, "esac", ""])
+        )
         self.agent.chmod(0o755)
         self.is_mpich = "HYDRA" in subprocess.run(["mpirun", "--version"], capture_output=True, text=True).stdout
         return self
 
     def make(self, name: str) -> None:
-        holder = self.enter_context(subprocess.Popen(["unshare", *NAMESPACES, "sh", "-c", "echo; exec cat"],
-                                                     stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        holder = self.enter_context(
+            subprocess.Popen(
+                ["unshare", *NAMESPACES, "sh", "-c", "echo; exec cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            )
+        )
         assert holder.stdout and holder.stdout.readline()
         self.holders[name] = holder.pid
         self.callback(self.kill, name)
         if name == HEAD:
             self.shell(name, "ip link add eth0 type bridge")
         else:
-            self.shell(HEAD, f"ip link add {name} type veth peer eth0 netns {holder.pid}\n"
-                             f"ip link set {name} master eth0 up")
-        self.shell(name, f"""hostname {name}
+            self.shell(
+                HEAD,
+                f"ip link add {name} type veth peer eth0 netns {holder.pid}\n" f"ip link set {name} master eth0 up",
+            )
+        self.shell(
+            name,
+            f"""hostname {name}
             ip link set lo up; ip address add {self.addresses[name]}/24 dev eth0; ip link set eth0 up
-            mount --bind {self.dir}/hosts /etc/hosts; mount -t tmpfs none /dev/shm; mount -t tmpfs none {self.local}""")
+            mount --bind {self.dir}/hosts /etc/hosts; mount -t tmpfs none /dev/shm; mount -t tmpfs none {self.local}""",
+        )
 
     def on(self, name: str) -> list[str]:
         """What goes before a command, to run it there."""
@@ -119,8 +133,11 @@ class Hosts(contextlib.ExitStack):
         """Covers a folder, for one host, with a mount whose server never answers."""
         with open("/dev/fuse", "r+b", buffering=0) as server:
             options = f"fd={server.fileno()},rootmode=40000,user_id=0,group_id=0"
-            subprocess.run([*self.on(name), "mount", "-ict", "fuse", "-o", options, "stalled", folder], check=True,
-                           pass_fds=[server.fileno()])
+            subprocess.run(
+                [*self.on(name), "mount", "-ict", "fuse", "-o", options, "stalled", folder],
+                check=True,
+                pass_fds=[server.fileno()],
+            )
             yield
         subprocess.run([*self.on(name), "umount", "-lc", folder], check=True)
 
@@ -131,5 +148,15 @@ class Hosts(contextlib.ExitStack):
             options = ["-launcher", "ssh", "-launcher-exec", str(self.agent), "-hosts", places]
         else:
             options = ["--allow-run-as-root", "--mca", "plm_rsh_agent", str(self.agent), "--host", places]
-        return [*self.on(self.names[0]), "env", "OMPI_MCA_pml=ob1", "OMPI_MCA_mpi_yield_when_idle=1", "mpirun", *options,
-                "--bind-to", "none", "-np", str(ranks_on_each * len(self.names))]
+        return [
+            *self.on(self.names[0]),
+            "env",
+            "OMPI_MCA_pml=ob1",
+            "OMPI_MCA_mpi_yield_when_idle=1",
+            "mpirun",
+            *options,
+            "--bind-to",
+            "none",
+            "-np",
+            str(ranks_on_each * len(self.names)),
+        ]

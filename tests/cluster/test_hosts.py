@@ -41,7 +41,10 @@ class AcrossHosts(ProgramTest):
 
     @contextlib.contextmanager
     def running(self, **settings):
-        with (self.dir / "log").open("w") as log, subprocess.Popen(self.command(**settings), stdout=log, stderr=log) as job:
+        with (
+            (self.dir / "log").open("w") as log,
+            subprocess.Popen(self.command(**settings), stdout=log, stderr=log) as job,
+        ):
             try:
                 wait_until(lambda: job.poll() is not None or list(self.run_folder.glob("checkpoints/step-*")))
                 yield job
@@ -107,5 +110,7 @@ class AcrossHosts(ProgramTest):
 
     def test_a_short_soak_of_every_kind_of_fault(self):
         soak = ROOT / "tests" / "bench" / "cluster_soak.py"
-        found = json.loads(self.run_command(sys.executable, "-B", soak, "--faults", 7, timeout=400).stdout.splitlines()[-1])
+        found = json.loads(
+            self.run_command(sys.executable, "-B", soak, "--faults", 7, timeout=400).stdout.splitlines()[-1]
+        )
         self.assertEqual((found["same_bits"], found["strays"]), (True, []))

@@ -30,7 +30,7 @@ class StorageTest(ProgramTest):
     def command(self, dp=1, tp=1, pp=1, **settings):
         job = self.train_command("run", dp=dp, tp=tp, pp=pp, **settings)
         launcher = mpirun(dp * tp * pp) if dp * tp * pp > 1 else []
-        return [*launcher, *through_nfs(self.faults), *job[len(launcher):]]
+        return [*launcher, *through_nfs(self.faults), *job[len(launcher) :]]
 
     def on_nfs(self, status=0, **settings):
         return self.run_command(*self.command(**settings), status=status)
@@ -46,19 +46,27 @@ class Checkpoints(StorageTest):
 
     def test_every_save_is_whole_in_the_background_or_not(self):
         for background in ("true", "false"):
-            self.on_nfs(tp=2, dp=2, train_steps=4, output_checkpoint_every=1, output_keep=9, output_background=background)
+            self.on_nfs(
+                tp=2, dp=2, train_steps=4, output_checkpoint_every=1, output_keep=9, output_background=background
+            )
             self.assertEqual(self.program("weft-ckpt", "verify", "run").stdout.count("every checksum holds"), 4)
             shutil.rmtree(self.dir / "run")
 
     def test_ranks_share_no_page_and_move_few_large_blocks(self):
         (self.faults / "log").mkdir()
-        job = {"case": "llama", "model_path": self.random_model("llama", hidden_size=256, intermediate_size=1024),
-               "tp": 4, "train_batch": 1}
+        job = {
+            "case": "llama",
+            "model_path": self.random_model("llama", hidden_size=256, intermediate_size=1024),
+            "tp": 4,
+            "train_batch": 1,
+        }
         self.on_nfs(train_steps=1, **job)
         size = self.checkpoints("run")[0].stat().st_size
         writes = self.calls("write")
-        pages = [{page for first, count in own for page in range(first // PAGE, (first + count - 1) // PAGE + 1)}
-                 for own in writes]
+        pages = [
+            {page for first, count in own for page in range(first // PAGE, (first + count - 1) // PAGE + 1)}
+            for own in writes
+        ]
         self.assertEqual((len(pages), sum(map(len, pages))), (4, -(-size // PAGE)))
         self.assertIn("already at step 1", self.on_nfs(train_steps=1, **job).stdout)
         for own in writes + self.calls("read"):
@@ -83,8 +91,11 @@ class Checkpoints(StorageTest):
         for first in range(3):
             self.fault(f"bad-reads {first} 1")
             self.assertIn("resumed after step 4", self.on_nfs(**job).stdout)
-        for fault, message in (("bad-reads 0 99", "Input/output error"), ("bad-reads 2 99", "Input/output error"),
-                               ("wrong-read 0", "holds its checksum when")):
+        for fault, message in (
+            ("bad-reads 0 99", "Input/output error"),
+            ("bad-reads 2 99", "Input/output error"),
+            ("wrong-read 0", "holds its checksum when"),
+        ):
             self.fault(fault)
             self.assert_one_message(self.on_nfs(status=1, **job), "step-00000004.h5", message)
         self.assertEqual(len(self.metrics("run")), 4)
@@ -102,8 +113,14 @@ class Checkpoints(StorageTest):
 
 class Locks(StorageTest):
     def live(self, **variables):
-        job = subprocess.Popen(self.command(output_checkpoint_every=5, **FOREVER), cwd=self.dir, text=True,
-                               stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, env=os.environ | variables)
+        job = subprocess.Popen(
+            self.command(output_checkpoint_every=5, **FOREVER),
+            cwd=self.dir,
+            text=True,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            env=os.environ | variables,
+        )
         self.addCleanup(job.communicate)
         self.addCleanup(job.kill)
         wait_until(lambda: list(self.dir.glob("run/checkpoints/step-*")))

@@ -1,4 +1,5 @@
 """weft-train across emulated GPUs: how it sets NCCL and its ranks up, and how it ends when their links fail."""
+
 import collections
 import os
 import re
@@ -83,8 +84,9 @@ class AcrossEmulatedGpus(ProgramTest):
         self.assertIn("NCCL 2.25.1", self.on_gpus("old-nccl early", dp=2, parallel_zero=3).stdout)
 
     def test_the_emulation_shows_kernels_that_start_out_of_order(self):
-        done = self.on_gpus("late", status=134, pp=2, train_micro_batch=1,
-                            variables={"NCCL_LAUNCH_ORDER_IMPLICIT": "0"})
+        done = self.on_gpus(
+            "late", status=134, pp=2, train_micro_batch=1, variables={"NCCL_LAUNCH_ORDER_IMPLICIT": "0"}
+        )
         self.assertIn("start out of order", done.stderr)
 
     def test_no_receive_shares_a_communicator_or_a_stream_with_a_send(self):
@@ -111,9 +113,11 @@ class AcrossEmulatedGpus(ProgramTest):
 
     def test_a_bad_card_or_leftover_memory_is_the_hosts_fault(self):
         (self.dir / "run").mkdir()
-        train = self.command("run", dp=2)[len(mpirun(2)):]
+        train = self.command("run", dp=2)[len(mpirun(2)) :]
         for words, part in (("no-gpu", "CUDA sees no GPU"), ("leftover", "end what else holds memory")):
-            done = self.launch([*mpirun(1), *train, ":", "-np", 1, "env", f"WEFT_EMULATION={words}", *train], "late", status=1)
+            done = self.launch(
+                [*mpirun(1), *train, ":", "-np", 1, "env", f"WEFT_EMULATION={words}", *train], "late", status=1
+            )
             self.assert_one_message(done, part, f"rank 1, host {HOST}")
             self.assertIn(f"hosts at fault: {HOST}", (self.dir / "run" / "failure.txt").read_text())
 
@@ -133,8 +137,11 @@ class AcrossEmulatedGpus(ProgramTest):
         self.assertIn("the CPU binding keeps 1 rank from the cores beside the GPU", bound.stdout)
 
     def test_ranks_on_one_card_use_nccl_if_each_has_its_own_host_id(self):
-        for out, host_id, transport in (("own", "$OMPI_COMM_WORLD_RANK$PMI_RANK", "over NCCL"), ("same", "", "host memory")):
-            train = self.command(out, dp=2)[len(mpirun(2)):]
+        for out, host_id, transport in (
+            ("own", "$OMPI_COMM_WORLD_RANK$PMI_RANK", "over NCCL"),
+            ("same", "", "host memory"),
+        ):
+            train = self.command(out, dp=2)[len(mpirun(2)) :]
             script = f'NCCL_HOSTID=host{host_id} exec "$@"'
             done = self.launch([*mpirun(2), "sh", "-c", script, "sh", *train], "one-gpu")
             self.assertIn(transport, done.stdout)

@@ -90,14 +90,21 @@ class Peers(ProgramTest):
         pieces, of_bytes = json.loads(pieces.to_str()), byte_level(LLAMA3_WORDS, ignore_merges=True)
         fallback = with_byte_fallback(marks, None)
         plain = of_bytes | {"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True}}
-        listed = {str(token["id"]): {"content": token["content"], "special": True} for token in of_bytes["added_tokens"]}
+        listed = {
+            str(token["id"]): {"content": token["content"], "special": True} for token in of_bytes["added_tokens"]
+        }
         note = {"700": {"content": "<note>", "lstrip": True, "special": False}}
         ends = {"unk_token": None, "bos_token": None, "eos_token": "<|end_of_text|>", "pad_token": None}
         cases = [
             ("llama", fallback, {"tokenizer_class": "LlamaTokenizer"}, {}),
             ("llama", fallback, {"tokenizer_class": "LlamaTokenizer", "legacy": True}, {}),
             ("llama", fallback, {"tokenizer_class": "LlamaTokenizerFast", "add_prefix_space": False}, {}),
-            ("llama", fallback, {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True, "add_eos_token": True}, {}),
+            (
+                "llama",
+                fallback,
+                {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True, "add_eos_token": True},
+                {},
+            ),
             ("llama", fallback, {"tokenizer_class": "PreTrainedTokenizerFast", "legacy": False}, {}),
             ("llama", fallback, {"legacy": False}, {"added_tokens.json": {"<note>": 700}}),
             ("mistral", fallback, {"tokenizer_class": "LlamaTokenizer", "legacy": False}, {}),
@@ -120,7 +127,11 @@ class Peers(ProgramTest):
             with self.subTest(family=family, config=config, others=others):
                 folder = self.dir / str(index)
                 folder.mkdir()
-                files = {"config.json": {"model_type": family}, "tokenizer.json": parts, "tokenizer_config.json": config}
+                files = {
+                    "config.json": {"model_type": family},
+                    "tokenizer.json": parts,
+                    "tokenizer_config.json": config,
+                }
                 for name, content in (files | others).items():
                     (folder / name).write_text(json.dumps(content))
                 ids = transformers.AutoTokenizer.from_pretrained(folder)(text)["input_ids"]

@@ -73,7 +73,12 @@ class Fields(RowsTest):
     def test_text_that_has_its_special_tokens_gets_no_more(self):
         start = VOCABULARY.index(SPECIAL[1])
         frame = [{"SpecialToken": {"id": "s"}}, {"Sequence": {"id": "A"}}]
-        processor = {"type": "TemplateProcessing", "single": frame, "pair": frame, "special_tokens": {"s": {"ids": [start]}}}
+        processor = {
+            "type": "TemplateProcessing",
+            "single": frame,
+            "pair": frame,
+            "special_tokens": {"s": {"ids": [start]}},
+        }
         (self.model / "tokenizer.json").write_text(json.dumps(TOKENIZER | {"post_processor": processor}))
         plain, marked = (self.score(self.rows({"prompt": p, "completion": " hat"})) for p in ("a", SPECIAL[1] + "a"))
         self.assert_same_score(marked, plain)
@@ -84,8 +89,13 @@ class Fields(RowsTest):
         rows = self.rows({"input_ids": FIRST})
         want = self.score(rows)
         config = json.loads((self.model / "config.json").read_text())
-        ignored = {"sliding_window": 2, "rope_interleaved": True, "add_cross_attention": True,
-                   "auto_map": {"AutoModel": "a.B"}, "architectures": ["OtherForCausalLM"]}
+        ignored = {
+            "sliding_window": 2,
+            "rope_interleaved": True,
+            "add_cross_attention": True,
+            "auto_map": {"AutoModel": "a.B"},
+            "architectures": ["OtherForCausalLM"],
+        }
         (self.model / "config.json").write_text(json.dumps(config | ignored))
         self.assertEqual(self.score(rows), want)
 
@@ -222,12 +232,16 @@ class TokenizerFiles(RowsTest):
 
     def test_a_class_follows_the_config_and_not_tokenizer_json(self):
         words = ["[UNK]", "[CLS]", "[SEP]", "Loom", "loom"]
-        pieces = {"model": {"type": "WordPiece", "vocab": {word: i for i, word in enumerate(words)}},
-                  "normalizer": {"type": "BertNormalizer", "lowercase": True}}
+        pieces = {
+            "model": {"type": "WordPiece", "vocab": {word: i for i, word in enumerate(words)}},
+            "normalizer": {"type": "BertNormalizer", "lowercase": True},
+        }
         self.configure(pieces, tokenizer_class="BertTokenizer", do_lower_case=False)
         self.assertEqual(self.encode("Loom loom"), [3, 4])
-        marks = {"model": {"type": "BPE", "vocab": {"<s>": 0, "▁": 1, "a": 2}, "merges": []},
-                 "normalizer": {"type": "Prepend", "prepend": "▁"}}
+        marks = {
+            "model": {"type": "BPE", "vocab": {"<s>": 0, "▁": 1, "a": 2}, "merges": []},
+            "normalizer": {"type": "Prepend", "prepend": "▁"},
+        }
         for legacy, ids in {True: [1, 2, 0, 1, 2], False: [1, 2, 0, 2]}.items():
             self.configure(marks, tokenizer_class="LlamaTokenizerFast", legacy=legacy)
             self.assertEqual(self.encode("a<s>a"), ids)

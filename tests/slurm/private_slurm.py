@@ -1,4 +1,4 @@
-"""A Slurm in a scratch folder, with its own munge: one node on this machine's loopback, or one on each of some hosts."""
+"""A Slurm in a scratch folder, with its own munge: one node on the loopback, or one on each of some hosts."""
 
 import contextlib
 import getpass
@@ -70,8 +70,21 @@ class PrivateSlurm(contextlib.ExitStack):
             {nodes}
             PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
             """)
-        self.daemon("munged", "munged", "--foreground", "--force", *(f"--{name}={self.dir}/{file}" for name, file in (
-            ("socket", "munge"), ("key-file", "key"), ("pid-file", "munged.pid"), ("seed-file", "seed"))))
+        self.daemon(
+            "munged",
+            "munged",
+            "--foreground",
+            "--force",
+            *(
+                f"--{name}={self.dir}/{file}"
+                for name, file in (
+                    ("socket", "munge"),
+                    ("key-file", "key"),
+                    ("pid-file", "munged.pid"),
+                    ("seed-file", "seed"),
+                )
+            ),
+        )
         self.wait_until(lambda: (self.dir / "munge").exists())
         self.daemon("slurmctld", *self.on_head, "slurmctld", "-D")
         for name in hosts.names if hosts else [self.node]:
@@ -93,8 +106,13 @@ class PrivateSlurm(contextlib.ExitStack):
         self.wait_until(lambda: not self.queue())
 
     def run(self, *command, check=True, **options):
-        done = subprocess.run([*self.on_head, *map(str, command)], capture_output=True, text=True, timeout=60,
-                              **{"env": self.environment} | options)
+        done = subprocess.run(
+            [*self.on_head, *map(str, command)],
+            capture_output=True,
+            text=True,
+            timeout=60,
+            **{"env": self.environment} | options,
+        )
         if check and done.returncode != 0:
             raise AssertionError(f"{command}: {done.stderr}")
         return done.stdout.strip()

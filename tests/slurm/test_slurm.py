@@ -74,7 +74,9 @@ class OneNode(SlurmTest):
     def test_only_launches_that_make_no_step_count_towards_giving_up(self):
         (self.dir / "launch.sh").write_text("""echo launched; (($(cat slurm-*.out | grep -c launched) > 4)) ||
             echo "{\\"step\\":1,\\"step_seconds\\":$SLURM_JOB_ID}" >run/metrics.jsonl; exit 1""")
-        (self.dir / "job.sbatch").write_text("#!/bin/bash\nsource weft-slurm.sh\nweft_supervise run chain bash launch.sh")
+        (self.dir / "job.sbatch").write_text(
+            "#!/bin/bash\nsource weft-slurm.sh\nweft_supervise run chain bash launch.sh"
+        )
         self.submit("job.sbatch")
         self.await_the_end()
         self.assertEqual(self.logs().count("launched"), 7, self.logs())
@@ -84,7 +86,9 @@ class OneNode(SlurmTest):
         job = flags(output_dir="run", train_steps=300, train_threads=1)
         (self.dir / "launch.sh").write_text("""[[ -e killed ]] && exec "$@"
             "$@" & until [[ -s run/metrics.jsonl ]]; do sleep 0.01; done; kill -KILL $!; touch killed""")
-        (self.dir / "job.sbatch").write_text('#!/bin/bash\nsource weft-slurm.sh\nweft_supervise run chain bash launch.sh "$@"')
+        (self.dir / "job.sbatch").write_text(
+            '#!/bin/bash\nsource weft-slurm.sh\nweft_supervise run chain bash launch.sh "$@"'
+        )
         self.submit("job.sbatch", "weft-train", CASES / "llama" / "job.toml", *job)
         self.await_the_end()
         self.assertEqual(len(self.metrics("run")), 300, self.logs())
