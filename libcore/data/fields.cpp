@@ -13,7 +13,7 @@ namespace {
 bool is_given(const Record& record, const char* key) {
   if (!record.has(key)) return false;
   const nlohmann::json& value = record.object[key];
-  return !value.empty() && value != "" && value != "[]";
+  return value.is_string() ? !value.get_ref<const std::string&>().empty() && value != "[]" : !value.empty();
 }
 
 void refuse_fields(const Record& record, std::initializer_list<const char*> keys, const char* complaint) {

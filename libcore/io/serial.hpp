@@ -101,7 +101,7 @@ class Deserializer {
   }
 
  private:
-  void get(Scalar auto& value) { std::memcpy(&value, take(sizeof value).data(), sizeof value); }
+  void get(Scalar auto& value) { take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value); }
   void get(std::string& text) { text = take(next<size_t>()); }
   void get(Path& path) { path = take(next<size_t>()); }
   void get(SharedBytes& bytes) {

@@ -66,8 +66,8 @@ class Trainer {
         stragglers_(world, work_group(program_, world.rank(), job_.train.batch), program_.target.is_gpu()),
         skipped_steps_(skipped_steps(job_)),
         fullest_arena_(setup.planned.peak_bytes()),
-        token_flops_(model_flops(setup.planned.forward) /
-                     static_cast<double>(rows_per_run(program_) / program_.microbatches * job_.data.seq_len.value())) {
+        token_flops_(model_flops(setup.planned.forward) * program_.microbatches /
+                     static_cast<double>(rows_per_run(program_) * job_.data.seq_len.value())) {
     world.together([&] { record_ = initial_record(setup); });
     if (setup.planned.plan.offloads_to_files && is_in_memory(job_.memory.offload_dir))
       notices_.emplace_back("the files of memory.offload_dir are in memory, so offloading saves nothing; name a disk");

@@ -220,7 +220,7 @@ void check_layouts(Tensors& tensors, const KernelCall& launched) {
     if (output >= 0) tensor = tensors.make(tensor.type);
     for (const int64_t width : {token_width(tensor.type), tensor.type.rank() > 0 ? tensor.size(-1) : 0}) {
       if (width == 0 || tensor.pitch.is_strided() || !call.op->takes_pitch(inputs, operand, width)) continue;
-      tensor = tensors.make_columns(tensor.type, values, width, 8 * (1 + operand % 3));
+      tensor = tensors.make_columns(tensor.type, values, width, int64_t{8} * (1 + operand % 3));
       differs = true;
     }
     const int spent = output >= 0 ? call.op->overwrites(output) : kNone;
