@@ -19,7 +19,7 @@ dependencies:
   - coin-or-cbc
   - liblapack
   - bzip2
-  - libiconv
+  - icu
   - pcre2
   - libutf8proc
   - zlib

@@ -1,3 +1,3 @@
-#include "train/programs.hpp"
+#include "cli/programs.hpp"
 
 int main(int argc, char** argv) { return weft::train_main(argc, argv); }

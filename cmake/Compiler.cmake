@@ -58,3 +58,14 @@ function(weft_library name)
   target_link_libraries(${name} PUBLIC weft_flags)
   weft_compile_by_folder(${name})
 endfunction()
+
+# weft_list_files(NAME PATTERN) writes NAME.inc, with WEFT_EACH(stem) for each file that matches. So a family or an
+# op's kernels need no line in any other file.
+set(WEFT_GENERATED ${PROJECT_BINARY_DIR}/generated)
+target_include_directories(weft_flags INTERFACE ${WEFT_GENERATED})
+function(weft_list_files name pattern)
+  file(GLOB files CONFIGURE_DEPENDS ${pattern})
+  list(TRANSFORM files REPLACE "^.*/([^/.]+)\\.[a-z]+$" "WEFT_EACH(\\1)\n")
+  string(JOIN "" lines ${files})
+  file(CONFIGURE OUTPUT ${WEFT_GENERATED}/${name}.inc CONTENT "${lines}")
+endfunction()

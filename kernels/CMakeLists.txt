@@ -1,3 +1,6 @@
+weft_list_files(cpu_ops cpu/ops/*.cpp)
+weft_list_files(cuda_ops cuda/ops/*.cu)
+
 weft_library(weft_cpu cpu)
 set_target_properties(weft_cpu PROPERTIES UNITY_BUILD OFF) # Highway has each file include itself
 target_link_libraries(weft_cpu PUBLIC weft_compiler PRIVATE hwy::hwy weft_dnnl OpenMP::OpenMP_CXX)

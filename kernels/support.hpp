@@ -4,7 +4,9 @@
 
 #include "base/error.hpp"
 #include "base/half.hpp"
+#include "base/portable.hpp"
 #include "runtime/device.hpp"
+#include "target/workspace.hpp"
 
 // What the kernels of every device share.
 
@@ -36,18 +38,11 @@ inline int64_t elementwise_width(const KernelCall& call) {
   return call.inputs[0].type.elements();
 }
 
-/// One step of AdamW is: weight * kept - rate * first / (sqrt(second) * unbias + eps), after each moment has become
-/// itself * beta + its new term * rest.
-struct AdamFactors {
-  float kept, rate, unbias, beta1, beta2, rest1, rest2, eps, clip;
-};
-
-inline AdamFactors adam_factors(const StepScalars& step, bool decays) {
-  const auto age = static_cast<double>(step.step - step.steps_skipped);
-  const auto narrowed = [](auto... values) { return AdamFactors{static_cast<float>(values)...}; };
-  return narrowed(decays ? 1 - step.lr * step.weight_decay : 1, step.lr / (1 - std::pow(step.beta1, age)),
-                  1 / std::sqrt(1 - std::pow(step.beta2, age)), step.beta1, step.beta2, 1 - step.beta1, 1 - step.beta2,
-                  step.eps, step.clip);
+/// What brings a gradient of that norm within the limit, where 0 is none.
+template <class Real>
+WEFT_PORTABLE Real clip_factor(Real norm, Real limit) {
+  const Real factor = limit / (norm + Real{1e-6});
+  return limit > 0 && factor < 1 ? factor : 1;
 }
 
 }  // namespace weft

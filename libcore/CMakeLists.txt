@@ -1,7 +1,10 @@
+weft_list_files(families model/families/*.cpp)
+
 # Plans and compiles. It links neither MPI nor HDF5, so it runs on any login node.
-weft_library(weft_compiler base mesh graph cost model program pipeline memory compile job planner)
+weft_library(weft_compiler base hf mesh graph target objective model program optimizer pipeline memory compile job plan simulate search
+             report)
 target_link_libraries(weft_compiler PUBLIC fmt::fmt nlohmann_json::nlohmann_json
-                      PRIVATE Boost::program_options tomlplusplus::tomlplusplus PkgConfig::CBC Iconv::Iconv
+                      PRIVATE Boost::program_options tomlplusplus::tomlplusplus PkgConfig::CBC PkgConfig::ICU
                               Threads::Threads)
 set_source_files_properties(job/command_line.cpp PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 
@@ -22,7 +25,7 @@ weft_library(weft_storage io data checkpoint)
 target_link_libraries(weft_storage PUBLIC weft_transport weft_tokenizer
                       PRIVATE HDF5::HDF5 OpenMP::OpenMP_CXX PkgConfig::UNPACKING)
 
-weft_library(weft_training supervise train)
+weft_library(weft_training launch setup supervise train sample cli)
 target_link_libraries(weft_training PUBLIC weft_storage weft_probe PRIVATE OpenMP::OpenMP_CXX)
 
 # What users' programs link. It exports only what include/weft declares.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "job/read.hpp"
-#include "planner/planner.hpp"
+#include "plan/planner.hpp"
 
 namespace weft::test {
 

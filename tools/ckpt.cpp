@@ -70,7 +70,7 @@ int verify_command(const Arguments& arguments) {
     std::string problem;
     try {
       const Checkpoint checkpoint(path);
-      for (const Section& section : kSections) checkpoint.verify(section);
+      checkpoint.verify(Contents::kAllState);
     } catch (const DamagedCheckpoint& damage) {
       problem = damage.what();
       all_whole = false;

@@ -79,6 +79,16 @@ weft_settle() {
   done
 }
 
+# A launch that made no step and left no word counts against those of its hosts that have failed before. One that has
+# crashed may keep the sockets of this job's last step, and then never starts its rank.
+weft_suspect_again() {
+  local host
+  if ((idle == 0)) || grep -qsx "weft launch: $SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}" -- "$run/failure.txt"; then return 0; fi
+  for host in $(tr ' ' '\n' <<<"$strikes" | sort | uniq -u); do
+    if scontrol show hostnames "${SLURM_JOB_NODELIST:-}" | grep -qxF -- "${host%%.*}"; then strikes+=" $host"; fi
+  done
+}
+
 weft_give_up_if_stuck() {
   ((idle < most)) || weft_end 1 "giving up after $idle launches without a step; the log above has the cause"
   ((repeats < most)) || weft_end 1 "giving up after $repeats launches that failed alike; the log above has the cause"
@@ -214,6 +224,7 @@ weft_supervise() {
   ((status != 2)) || weft_end 2 "the job was refused; mend what it says above, and submit it again"
   [[ $fate != cancelled ]] || weft_end 75 "cancelled"
   weft_settle
+  [[ $fate != nothing ]] || ((status == 75)) || weft_suspect_again
   weft_give_up_if_stuck
   weft_keep_record || true
   weft_come_back "$fate" "after status $status"

@@ -167,7 +167,7 @@ class QueryTile {
   QueryTile(const KernelCall& call, const Head& head)
       : segments_(call.inputs[3].data<int32_t>() + head.batch * head.length),
         length_(head.length),
-        sight_(call.op_as<AttentionOp>().options.sight) {
+        mask_(call.op_as<AttentionOp>().options.mask) {
     const AttentionOptions& options = call.op_as<AttentionOp>().options;
     const Shape& origin = call.inputs[0].origin;
     const uint64_t row_key =
@@ -195,9 +195,9 @@ class QueryTile {
             segments_;
       }
       const bool sees = query < count && segments_[at] != 0;
-      const int64_t start = sight_.window > 0 ? std::max(segment_start_, at + 1 - sight_.window) : segment_start_;
+      const int64_t start = mask_.window > 0 ? std::max(segment_start_, at + 1 - mask_.window) : segment_start_;
       starts_[query] = static_cast<int32_t>(sees ? start : length_ + kTile);
-      lasts_[query] = static_cast<int32_t>(sees ? (sight_.is_causal ? at : segment_end_ - 1) : -1);
+      lasts_[query] = static_cast<int32_t>(sees ? (mask_.is_causal ? at : segment_end_ - 1) : -1);
       const uint64_t key = drops() ? fold(head_key_, at) : 0;
       key_lows_[query] = static_cast<uint32_t>(key);
       key_highs_[query] = static_cast<uint32_t>(key >> 32);
@@ -208,7 +208,7 @@ class QueryTile {
     earliest_last_ = std::ranges::min(lasts_);
   }
 
-  [[nodiscard]] bool is_diagonal(int64_t key) const { return sight_.is_causal && key == first; }
+  [[nodiscard]] bool is_diagonal(int64_t key) const { return mask_.is_causal && key == first; }
 
   /// How many keys of the tile at `key` are computed for the queries in `lane`'s block of columns.
   [[nodiscard]] int64_t keys_for(int64_t key, int64_t lane) const {
@@ -272,7 +272,7 @@ class QueryTile {
 
   const int32_t* segments_;
   int64_t length_;
-  Sight sight_;
+  AttentionMask mask_;
   uint64_t head_key_ = 0;
   int32_t threshold_ = 0;
   float keep_scale_ = 1;

@@ -8,9 +8,9 @@
 
 #include <cstring>
 
-#include "graph/ops/product_blocks.hpp"
 #include "kernels/cpu/simd-inl.hpp"
 #include "kernels/products.hpp"
+#include "target/product_blocks.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {

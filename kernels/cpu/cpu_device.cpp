@@ -20,44 +20,13 @@
 namespace weft {
 namespace {
 
-template <void (*Run)(const KernelCall&)>
-Kernel without_set_up(const KernelCall& /*call*/) {
-  return Run;
+cpu::KernelList all_kernels() {
+  cpu::KernelList all;
+#define WEFT_EACH(file) std::ranges::copy(cpu::file##_kernels(), std::back_inserter(all));
+#include "cpu_ops.inc"
+#undef WEFT_EACH
+  return all;
 }
-
-struct Entry {
-  std::string_view op;
-  Kernel (*prepare)(const KernelCall&);
-};
-
-constexpr std::array kKernels{
-    Entry{"activation", without_set_up<cpu::activation>},
-    Entry{"activation_grad", without_set_up<cpu::activation_grad>},
-    Entry{"adamw", without_set_up<cpu::adamw>},
-    Entry{"add", without_set_up<cpu::add>},
-    Entry{"add_bias", without_set_up<cpu::add>},
-    Entry{"attention", without_set_up<cpu::attention>},
-    Entry{"attention_grad", without_set_up<cpu::attention_grad>},
-    Entry{"bias_grad", without_set_up<cpu::bias_grad>},
-    Entry{"dropout", without_set_up<cpu::dropout>},
-    Entry{"einsum", without_set_up<cpu::einsum>},
-    Entry{"embedding", without_set_up<cpu::embedding>},
-    Entry{"embedding_grad", without_set_up<cpu::embedding_grad>},
-    Entry{"function", without_set_up<cpu::function>},
-    Entry{"logit_hits", without_set_up<cpu::logit_hits>},
-    Entry{"logit_loss", without_set_up<cpu::logit_loss>},
-    Entry{"logit_stats", without_set_up<cpu::logit_stats>},
-    Entry{"norm", without_set_up<cpu::norm>},
-    Entry{"norm_grad", without_set_up<cpu::norm_grad>},
-    Entry{"normed_rope", without_set_up<cpu::normed_rope>},
-    Entry{"normed_rope_grad", without_set_up<cpu::normed_rope_grad>},
-    Entry{"product", cpu::prepare_product},
-    Entry{"rearrange", without_set_up<cpu::rearrange>},
-    Entry{"rope", without_set_up<cpu::rope>},
-    Entry{"softmax", without_set_up<cpu::softmax>},
-    Entry{"sum_squares", without_set_up<cpu::sum_squares>},
-    Entry{"window", without_set_up<cpu::window>},
-};
 
 class CpuDevice final : public Device {
  public:
@@ -88,9 +57,9 @@ class CpuDevice final : public Device {
 
   Kernel prepare(const KernelCall& call) override {
     if (Kernel chosen = first_choice_ ? first_choice_(call) : nullptr) return chosen;
-    const auto* entry = std::ranges::find(kKernels, call.op->name(), &Entry::op);
-    if (entry == kKernels.end()) fail("the CPU has no kernel for {}", call.op->name());
-    return entry->prepare(call);
+    const auto entry = std::ranges::find(kernels_, call.op->name(), &cpu::KernelEntry::op);
+    if (entry == kernels_.end()) fail("the CPU has no kernel for {}", call.op->name());
+    return entry->prepare != nullptr ? entry->prepare(call) : entry->run;
   }
 
   void upload(Stream /*stream*/, DeviceAddress to, std::span<const std::byte> from) override {
@@ -121,6 +90,7 @@ class CpuDevice final : public Device {
   static Clock::time_point& time_of(const Event& event) { return *static_cast<Clock::time_point*>(event.get()); }
   int threads_;
   KernelChooser first_choice_;
+  cpu::KernelList kernels_ = all_kernels();
 };
 
 }  // namespace
@@ -131,8 +101,7 @@ std::unique_ptr<Device> make_cpu_device(int threads, KernelChooser first_choice)
 
 std::vector<std::string_view> cpu_kernel_names() {
   std::vector<std::string_view> names;
-  names.reserve(kKernels.size());
-  for (const Entry& entry : kKernels) names.push_back(entry.op);
+  for (const cpu::KernelEntry& entry : all_kernels()) names.push_back(entry.op);
   return names;
 }
 

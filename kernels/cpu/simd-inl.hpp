@@ -183,6 +183,9 @@ HWY_INLINE void sum_parts(const float* rows, int parts, int64_t stride, const Te
   });
 }
 
+/// A running mean that gets no more gradient would decay into the denormals, which many CPUs are very slow at.
+HWY_INLINE Vec without_denormals(Vec mean) { return hn::IfThenZeroElse(hn::Abs(mean) < splat(1e-35F), mean); }
+
 }  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

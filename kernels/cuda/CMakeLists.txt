@@ -1,5 +1,5 @@
 # libweft-cuda.so, which the programs load from the lib/ beside their bin/. It exports one function.
-file(GLOB kernels CONFIGURE_DEPENDS *.cu)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
 add_library(weft-cuda MODULE ${kernels} attentions.cpp capture.cpp cuda_device.cpp matmul.cpp module.cpp products.cpp)
 target_link_libraries(weft-cuda PRIVATE weft_compiler CUDA::cudart CUDA::cublasLt ${CMAKE_DL_LIBS})
 target_link_options(weft-cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)

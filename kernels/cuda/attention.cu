@@ -4,7 +4,7 @@ namespace weft::cuda {
 namespace {
 
 /// A warp takes a row, 32 tokens at a time: forward to find segments' starts, and back to find their ends.
-__global__ void key_ranges_kernel(const int32_t* segments, int64_t rows, int32_t length, Sight sight,
+__global__ void key_ranges_kernel(const int32_t* segments, int64_t rows, int32_t length, AttentionMask mask,
                                   KeyRange* ranges) {
   const int64_t row = thread_index() / kWarp;
   if (row >= rows) return;
@@ -19,12 +19,12 @@ __global__ void key_ranges_kernel(const int32_t* segments, int64_t rows, int32_t
     if (at < length) {
       const int32_t start = latest(starts & (kAllLanes >> (kWarp - 1 - lane_index())));
       const auto earliest =
-          static_cast<int32_t>(sight.window > 0 && at - start >= sight.window ? at + 1 - sight.window : start);
+          static_cast<int32_t>(mask.window > 0 && at - start >= mask.window ? at + 1 - mask.window : start);
       ranges[row * length + at] = ids[at] != 0 ? KeyRange{earliest, at + 1} : KeyRange{0, 0};
     }
     carried = latest(starts);
   }
-  if (sight.is_causal) return;
+  if (mask.is_causal) return;
   carried = length;
   for (int32_t first = (length - 1) / kWarp * kWarp; first >= 0; first -= kWarp) {
     const int32_t at = first + lane_index();
@@ -98,7 +98,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 void find_key_ranges(const Queue& queue, const KernelCall& call, KeyRange* ranges) {
   const Tensor& segments = call.inputs[3];
   launch_for(queue, key_ranges_kernel, segments.size(0) * kWarp, segments.data<int32_t>(), segments.size(0),
-             static_cast<int32_t>(segments.size(1)), call.op_as<AttentionOp>().options.sight, ranges);
+             static_cast<int32_t>(segments.size(1)), call.op_as<AttentionOp>().options.mask, ranges);
 }
 
 void tiled_attention(const Queue& queue, const KernelCall& call) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "target/cudnn.hpp"
 
 namespace weft::cuda {
 namespace {
@@ -79,7 +80,7 @@ void Attentions::build(Use& use) {
                  queries.size(2),
                  queries.size(3),
                  queries.size(4),
-                 options.sight,
+                 options.mask,
                  options.dropout,
                  target_.deterministic,
                  use.call.op->name() != Attention::kName,
@@ -134,7 +135,7 @@ void Attentions::run(const Use& use, const KernelCall& launch) const {
 
 Kernel Attentions::prepare(const KernelCall& call) {
   const TensorType& queries = call.inputs[0].type;
-  const std::string_view refusal = call.op_as<AttentionOp>().cudnn_refusal(queries, target_, capability_);
+  const std::string_view refusal = cudnn_refusal(call.op_as<AttentionOp>().options, queries, target_, capability_);
   if (!refusal.empty()) {
     if (target_.cudnn && queries.dtype == DType::kBF16) notices_.insert(notice_for(refusal));
     return own_kernel(queue_, call);

@@ -16,36 +16,13 @@
 namespace weft::cuda {
 namespace {
 
-struct Entry {
-  std::string_view op;
-  void (*queue)(const Queue&, const KernelCall&);
-};
-
-constexpr std::array kKernels{
-    Entry{"activation", activation},
-    Entry{"activation_grad", activation_grad},
-    Entry{"adamw", adamw},
-    Entry{"add", add},
-    Entry{"add_bias", add},
-    Entry{"bias_grad", bias_grad},
-    Entry{"dropout", dropout},
-    Entry{"einsum", einsum},
-    Entry{"embedding", embedding},
-    Entry{"embedding_grad", embedding_grad},
-    Entry{"function", function},
-    Entry{"logit_hits", logit_hits},
-    Entry{"logit_loss", logit_loss},
-    Entry{"logit_stats", logit_stats},
-    Entry{"norm", norm},
-    Entry{"norm_grad", norm_grad},
-    Entry{"normed_rope", normed_rope},
-    Entry{"normed_rope_grad", normed_rope_grad},
-    Entry{"rearrange", rearrange},
-    Entry{"rope", rope},
-    Entry{"softmax", softmax},
-    Entry{"sum_squares", sum_squares},
-    Entry{"window", window},
-};
+KernelList all_kernels() {
+  KernelList all;
+#define WEFT_EACH(file) std::ranges::copy(file##_kernels(), std::back_inserter(all));
+#include "cuda_ops.inc"
+#undef WEFT_EACH
+  return all;
+}
 
 Memory allocate_on_card(int64_t bytes) {
   void* start = nullptr;
@@ -173,8 +150,8 @@ class CurrentDevice final : public CudaDevice {
     const std::string_view op = call.op->name();
     if (op == "product") return products_.prepare(call);
     if (op == "attention" || op == "attention_grad") return attentions_.prepare(call);
-    const auto* entry = std::ranges::find(kKernels, op, &Entry::op);
-    if (entry == kKernels.end()) fail("the GPU has no kernel for {}", op);
+    const auto entry = std::ranges::find(kernels_, op, &KernelEntry::op);
+    if (entry == kernels_.end()) fail("the GPU has no kernel for {}", op);
     return std::bind_front(entry->queue, queue_);
   }
 
@@ -185,6 +162,7 @@ class CurrentDevice final : public CudaDevice {
   Queue queue_;
   bool is_capturing_ = false;
   std::string capture_fault_;
+  KernelList kernels_ = all_kernels();
   Products products_;
   Attentions attentions_;
 };

@@ -114,12 +114,12 @@ class AttentionGraph {
   Attributes attributes() {
     Attributes common;
     common.set_attn_scale(numbers(kScale, 1, fe::DataType_t::FLOAT))
-        .set_causal_mask(problem_.sight.is_causal)
+        .set_causal_mask(problem_.mask.is_causal)
         .set_padding_mask(true)
         .set_seq_len_q(numbers(kQueryLengths, problem_.batch(), fe::DataType_t::INT32))
         .set_seq_len_kv(numbers(kKeyLengths, problem_.batch(), fe::DataType_t::INT32));
     // cuDNN too counts the query itself in the window.
-    if (problem_.sight.window > 0) common.set_diagonal_band_left_bound(static_cast<int>(problem_.sight.window));
+    if (problem_.mask.window > 0) common.set_diagonal_band_left_bound(static_cast<int>(problem_.mask.window));
     if (problem_.dropout > 0) {
       common.set_dropout(problem_.dropout, numbers(kSeed, 1, fe::DataType_t::INT64),
                          numbers(kOffset, 1, fe::DataType_t::INT64));

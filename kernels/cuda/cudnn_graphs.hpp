@@ -32,7 +32,7 @@ inline std::vector<Tensor> cudnn_tensors(const KernelCall& call) {
 /// One pass of attention in bf16. cuDNN's batch is the rows, which may end in padding, or else packed rows' documents.
 struct CudnnProblem {
   int64_t rows, length, kv_heads, group, width;
-  Sight sight;
+  AttentionMask mask;
   float dropout;
   bool deterministic;
   bool is_backward;

@@ -4,8 +4,8 @@
 
 #include "kernels/support.hpp"
 
-// One function for each op, which queues its kernels; libcore/graph/ops says what each computes. None uses atomics, and
-// the order of every sum depends on shapes alone, so all give the same bits on every run.
+// Each file of ops/ lists the functions that queue its kernels in a function named after it, and the build lists the
+// files. None uses atomics, and the order of every sum depends on shapes alone, so all give the same bits on every run.
 
 namespace weft::cuda {
 
@@ -14,7 +14,7 @@ struct DeviceScalars {
   uint64_t seed;
   int64_t step;
   float loss_scale;
-  AdamFactors plain, decaying;
+  float lr, updates;
 };
 
 struct Queue {
@@ -25,29 +25,22 @@ struct Queue {
 /// Sets the numbers for the kernels that are queued after it.
 void write_scalars(const Queue& queue, const StepScalars& scalars);
 
+struct KernelEntry {
+  std::string_view op;
+  void (*queue)(const Queue&, const KernelCall&);
+};
+using KernelList = std::vector<KernelEntry>;
+
+#define WEFT_EACH(file) KernelList file##_kernels();
+#include "cuda_ops.inc"
+#undef WEFT_EACH
+
+// What products and attention fall back on.
 void activation(const Queue& queue, const KernelCall& call);
 void activation_grad(const Queue& queue, const KernelCall& call);
-void adamw(const Queue& queue, const KernelCall& call);
 /// Repeats the second input if it is the smaller, so it adds biases too.
 void add(const Queue& queue, const KernelCall& call);
 void bias_grad(const Queue& queue, const KernelCall& call);
-void dropout(const Queue& queue, const KernelCall& call);
-void einsum(const Queue& queue, const KernelCall& call);
-void embedding(const Queue& queue, const KernelCall& call);
-void embedding_grad(const Queue& queue, const KernelCall& call);
-void function(const Queue& queue, const KernelCall& call);
-void logit_hits(const Queue& queue, const KernelCall& call);
-void logit_loss(const Queue& queue, const KernelCall& call);
-void logit_stats(const Queue& queue, const KernelCall& call);
-void norm(const Queue& queue, const KernelCall& call);
-void norm_grad(const Queue& queue, const KernelCall& call);
-void normed_rope(const Queue& queue, const KernelCall& call);
-void normed_rope_grad(const Queue& queue, const KernelCall& call);
-void rearrange(const Queue& queue, const KernelCall& call);
-void rope(const Queue& queue, const KernelCall& call);
-void softmax(const Queue& queue, const KernelCall& call);
-void sum_squares(const Queue& queue, const KernelCall& call);
-void window(const Queue& queue, const KernelCall& call);
 void tiled_attention(const Queue& queue, const KernelCall& call);
 void tiled_attention_grad(const Queue& queue, const KernelCall& call);
 

@@ -77,7 +77,7 @@ class NcclTransport final : public Transport {
   }
 
   void collective(const CollectiveCall& call) override { queue(call, Stream::kCompute); }
-  void begin(const CollectiveCall& call, int /*ticket*/) override { queue(call, Stream::kChunks); }
+  void begin(const CollectiveCall& call, int /*handle*/) override { queue(call, Stream::kChunks); }
 
   int open_channel(int group, int64_t bytes) override {
     if (OwnedStream& stream = groups_.at(group).messages; !stream) stream = make_stream(Stream::kCommunication);

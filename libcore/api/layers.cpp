@@ -1,7 +1,7 @@
 // The installed header, in the library's own terms.
+#include "cli/programs.hpp"
 #include "include/weft/weft.hpp"
 #include "model/compose.hpp"
-#include "train/programs.hpp"
 
 namespace weft::layers {
 

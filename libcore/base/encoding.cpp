@@ -1,9 +1,11 @@
 #include "base/encoding.hpp"
 
-#include <iconv.h>
+#include <unicode/ucnv.h>
+#include <unicode/ustring.h>
+#include <unicode/utf8.h>
 
 #include <algorithm>
-#include <memory>
+#include <array>
 
 #include "base/error.hpp"
 
@@ -12,27 +14,12 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-
-size_t announced_length(unsigned char lead) {
-  if (lead < 0x80) return 1;
-  if (lead < 0xC2 || lead > 0xF4) return 0;
-  if (lead < 0xE0) return 2;
-  return lead < 0xF0 ? 3 : 4;
-}
-
-bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80; }
-
 /// The length of the character that `bytes` starts with, or 0 if it starts with none.
 size_t character_length(std::string_view bytes) {
-  const auto lead = static_cast<unsigned char>(bytes[0]);
-  const size_t length = announced_length(lead);
-  if (length <= 1) return length;
-  if (bytes.size() < length || !std::ranges::all_of(bytes.substr(1, length - 1), is_continuation)) return 0;
-  const auto second = static_cast<unsigned char>(bytes[1]);
-  const bool overlong = (lead == 0xE0 && second < 0xA0) || (lead == 0xF0 && second < 0x90);
-  const bool outside_unicode = (lead == 0xED && second > 0x9F) || (lead == 0xF4 && second > 0x8F);
-  return overlong || outside_unicode ? 0 : length;
+  size_t length = 0;
+  UChar32 character = 0;
+  U8_NEXT(bytes, length, bytes.size(), character);
+  return character < 0 ? 0 : length;
 }
 
 /// Whether it starts with one of U+F780 to U+F7FF.
@@ -40,83 +27,85 @@ bool stands_for_a_byte(std::string_view text) {
   return (text.starts_with("\xEF\x9E") || text.starts_with("\xEF\x9F")) && character_length(text) == 3;
 }
 
-const char* wide_encoding(std::string_view raw) {
-  if (raw.starts_with("\xFF\xFE\0\0"sv)) return "UTF-32LE";
-  if (raw.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32BE";
-  if (raw.starts_with("\xFF\xFE")) return "UTF-16LE";
-  if (raw.starts_with("\xFE\xFF")) return "UTF-16BE";
-  return nullptr;
+/// Empty without a mark. ICU also knows those of encodings such as UTF-7, with which plain text may start by chance.
+std::string_view marked_encoding(std::string_view raw) {
+  UErrorCode status = U_ZERO_ERROR;
+  const char* name =
+      ucnv_detectUnicodeSignature(raw.data(), static_cast<int32_t>(std::min<size_t>(raw.size(), 4)), nullptr, &status);
+  const std::string_view found = name != nullptr ? name : "";
+  return found == "UTF-8" || found.starts_with("UTF-16") || found.starts_with("UTF-32") ? found : "";
 }
 
-std::string to_utf8(std::string_view raw, const char* encoding, const std::string& file, int64_t first_line) {
-  iconv_t opened = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<intptr_t>(opened) == -1) refuse("{}: cannot read {} here; save it as UTF-8", file, encoding);
-  const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, iconv_close);
-  std::string text(raw.size() * 2, '\0');
-  char* in = const_cast<char*>(raw.data());  // iconv only reads it
-  char* out = text.data();
-  size_t in_left = raw.size();
-  size_t out_left = text.size();
-  const bool failed = iconv(converter.get(), &in, &in_left, &out, &out_left) == static_cast<size_t>(-1);
-  text.resize(text.size() - out_left);
-  if (failed) {
-    refuse("{}:{}: the {} text is damaged or cut short; save it again as UTF-8", file,
-           first_line - 1 + line_at(text, text.size()), encoding);
-  }
-  return text;
-}
-
-void check_utf8(std::string_view text, const std::string& file, int64_t first_line) {
-  for (size_t at = 0; at < text.size();) {
-    if (static_cast<signed char>(text[at]) > 0) {
-      ++at;
-      continue;
-    }
-    if (text[at] == '\0') {
-      refuse(
-          "{}:{}: holds a zero byte, so it is binary, compressed, or UTF-16 without a byte-order mark; "
-          "give plain UTF-8 text",
-          file, first_line - 1 + line_at(text, at));
-    }
-    const size_t length = character_length(text.substr(at));
-    if (length == 0 && complete_utf8_prefix(text) == at) {
-      refuse(
-          "{}:{}: ends in the middle of a UTF-8 character; if it was cut short, copy it again, and if it has "
-          "another encoding, convert it with iconv",
-          file, first_line - 1 + line_at(text, at));
-    }
-    if (length == 0) {
-      refuse(
-          "{}:{}: byte 0x{:02X} is not UTF-8; give plain text, converted if need be with "
-          "`iconv -f WINDOWS-1252 -t UTF-8`",
-          file, first_line - 1 + line_at(text, at), static_cast<unsigned char>(text[at]));
-    }
-    at += length;
-  }
+void check_icu(UErrorCode status, const std::string& file) {
+  if (U_FAILURE(status)) fail("{}: ICU cannot decode it: {}", file, u_errorName(status));
 }
 
 }  // namespace
 
-std::optional<std::string> normalize_text(std::string_view raw, const std::string& file, int64_t first_line) {
-  std::string converted;
-  if (const char* encoding = wide_encoding(raw)) {
-    converted = to_utf8(raw, encoding, file, first_line);
-    raw = converted;
+void TextDecoder::append(std::string_view block, bool is_last, std::string& text) {
+  UErrorCode status = U_ZERO_ERROR;
+  if (!converter_) {
+    if (const std::string_view marked = marked_encoding(block); !marked.empty()) encoding_ = marked;
+    converter_.reset(ucnv_open(std::string(encoding_).c_str(), &status), ucnv_close);
+    ucnv_setToUCallBack(converter_.get(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr, &status);
+    check_icu(status, file_);
   }
-  check_utf8(raw, file, first_line);
-  if (!raw.starts_with(kByteOrderMark) && raw.find('\r') == std::string_view::npos) return std::nullopt;
-
-  while (raw.starts_with(kByteOrderMark)) raw.remove_prefix(kByteOrderMark.size());
-  std::string text;
-  text.reserve(raw.size());
-  for (size_t at = 0; at < raw.size(); ++at) {
-    if (raw[at] != '\r') {
-      text += raw[at];
-    } else if (!raw.substr(at + 1).starts_with('\n')) {
-      text += '\n';
+  std::u16string units(block.size() + 2, 0);  // 2 for a character that the last block began
+  char16_t* end = units.data();
+  const char* next = block.data();
+  ucnv_toUnicode(converter_.get(), &end, end + units.size(), &next, next + block.size(), nullptr,
+                 static_cast<UBool>(is_last), &status);
+  int32_t kept = 0;
+  for (const char16_t unit : std::u16string_view(units.data(), end)) {
+    if (unit == 0) {
+      refuse(
+          "{}:{}: holds a zero byte, so it is binary, compressed, or UTF-16 without a byte-order mark; "
+          "give plain UTF-8 text",
+          file_, line_);
     }
+    if (unit == u'\uFEFF' && last_ == 0) continue;
+    if (std::exchange(last_, unit) == '\r' && unit == '\n') continue;
+    units[kept] = unit == '\r' ? u'\n' : unit;
+    if (units[kept++] == '\n') ++line_;
   }
-  return text;
+  if (U_FAILURE(status)) refuse_bytes(status == U_TRUNCATED_CHAR_FOUND);
+  std::string bytes(size_t{3} * kept, '\0');
+  int32_t length = 0;
+  u_strToUTF8(bytes.data(), 3 * kept, &length, units.data(), kept, &status);
+  check_icu(status, file_);
+  text.append(bytes, 0, length);
+}
+
+void TextDecoder::refuse_bytes(bool is_cut_short) const {
+  if (encoding_ != "UTF-8")
+    refuse("{}:{}: the {} text is damaged or cut short; save it again as UTF-8", file_, line_, encoding_);
+  if (is_cut_short) {
+    refuse(
+        "{}:{}: ends in the middle of a UTF-8 character; if it was cut short, copy it again, and if it has "
+        "another encoding, convert it with iconv",
+        file_, line_);
+  }
+  std::array<char, U8_MAX_LENGTH> bytes{};
+  int8_t length = U8_MAX_LENGTH;
+  UErrorCode status = U_ZERO_ERROR;
+  ucnv_getInvalidChars(converter_.get(), bytes.data(), &length, &status);
+  check_icu(status, file_);
+  refuse(
+      "{}:{}: byte 0x{:02X} is not UTF-8; give plain text, converted if need be with `iconv -f WINDOWS-1252 -t UTF-8`",
+      file_, line_, static_cast<unsigned char>(bytes[0]));
+}
+
+std::optional<std::string> normalize_text(std::string_view raw, const std::string& file) {
+  constexpr size_t kBlockBytes = 1 << 14;
+  const bool changes = !marked_encoding(raw).empty() || raw.find('\r') != std::string_view::npos;
+  TextDecoder decoder(file);
+  std::string text;
+  text.reserve(changes ? raw.size() : 0);
+  for (size_t at = 0; at < raw.size(); at += kBlockBytes) {
+    decoder.append(raw.substr(at, kBlockBytes), at + kBlockBytes >= raw.size(), text);
+    if (!changes) text.clear();
+  }
+  return changes ? std::optional(std::move(text)) : std::nullopt;
 }
 
 std::string replace_invalid_utf8(std::string_view bytes) {
@@ -153,12 +142,9 @@ std::string path_from_text(std::string_view text) {
 }
 
 size_t complete_utf8_prefix(std::string_view bytes) {
-  for (size_t tail = 1; tail <= std::min<size_t>(3, bytes.size()); ++tail) {
-    const char byte = bytes[bytes.size() - tail];
-    if (is_continuation(byte)) continue;
-    return announced_length(static_cast<unsigned char>(byte)) > tail ? bytes.size() - tail : bytes.size();
-  }
-  return bytes.size();
+  size_t length = bytes.size();
+  U8_TRUNCATE_IF_INCOMPLETE(bytes, 0, length);
+  return length;
 }
 
 int64_t line_at(std::string_view text, size_t offset) { return 1 + std::ranges::count(text.substr(0, offset), '\n'); }

@@ -1,34 +1,25 @@
 #include "base/half.hpp"
 
-#include <bit>
-#include <cmath>
-#include <limits>
-
 #include "base/error.hpp"
 
 namespace weft {
 namespace {
 
-constexpr uint32_t kHalfInfinity = 0x7c00;
-constexpr uint32_t kExponentShift = 112U << 23;  // the difference of the two formats' biases
+// Without F16C, each conversion is a call into the compiler's library.
+#ifdef __x86_64__
+#define WEFT_WITH_F16C [[gnu::target_clones("arch=x86-64-v3", "default")]]
+#else
+#define WEFT_WITH_F16C
+#endif
 
-float widen_half(uint16_t half) {
-  const uint32_t magnitude = half & 0x7fffU;
-  float value = std::bit_cast<float>((magnitude << 13) + kExponentShift);
-  if (magnitude < 0x400) value = static_cast<float>(magnitude) * 0x1p-24F;
-  if (magnitude == kHalfInfinity) value = std::numeric_limits<float>::infinity();
-  if (magnitude > kHalfInfinity) value = std::numeric_limits<float>::quiet_NaN();
-  return (half & 0x8000U) != 0 ? -value : value;
+using Half [[gnu::aligned(1), gnu::may_alias]] = _Float16;
+
+WEFT_WITH_F16C void widen_halves(const void* values, int64_t count, float* out) {
+  for (int64_t i = 0; i < count; ++i) out[i] = static_cast<const Half*>(values)[i];
 }
 
-uint16_t narrow_half(float value) {
-  const uint32_t sign = std::signbit(value) ? 0x8000U : 0U;
-  const float magnitude = std::abs(value);
-  if (std::isnan(value)) return 0x7e00;
-  if (magnitude >= 65520.0F) return sign | kHalfInfinity;
-  if (magnitude < 0x1p-14F) return sign | static_cast<uint32_t>(std::nearbyint(magnitude * 0x1p24F));
-  const uint32_t bits = std::bit_cast<uint32_t>(magnitude) - kExponentShift;
-  return sign | ((bits + 0xfffU + ((bits >> 13) & 1U)) >> 13);
+WEFT_WITH_F16C void narrow_halves(const float* values, int64_t count, void* out) {
+  for (int64_t i = 0; i < count; ++i) static_cast<Half*>(out)[i] = static_cast<Half>(values[i]);
 }
 
 template <class Stored, class Convert>
@@ -60,7 +51,7 @@ void to_floats(DType dtype, const void* values, int64_t count, float* out) {
   switch (dtype) {
     case DType::kF32: return read_each<float>(values, count, out, [](float x) { return x; });
     case DType::kBF16: return read_each<BFloat16>(values, count, out, [](BFloat16 x) { return widen(x); });
-    case DType::kF16: return read_each<uint16_t>(values, count, out, widen_half);
+    case DType::kF16: return widen_halves(values, count, out);
     case DType::kF64: return read_each<double>(values, count, out, [](double x) { return static_cast<float>(x); });
     default: fail("{} is not a floating-point type", to_string(dtype));
   }
@@ -70,7 +61,7 @@ void from_floats(DType dtype, const float* values, int64_t count, void* out) {
   switch (dtype) {
     case DType::kF32: return write_each(values, count, out, [](float x) { return x; });
     case DType::kBF16: return write_each(values, count, out, narrow_bfloat);
-    case DType::kF16: return write_each(values, count, out, narrow_half);
+    case DType::kF16: return narrow_halves(values, count, out);
     case DType::kF64: return write_each(values, count, out, [](float x) { return static_cast<double>(x); });
     default: fail("{} is not a floating-point type", to_string(dtype));
   }

@@ -10,7 +10,8 @@
 namespace weft {
 namespace {
 
-/// The offset at which nesting first passes the limit.
+/// The offset at which nesting first passes the limit. The parser's callback knows no offset, and makes it quadratic in
+/// a list of objects.
 std::optional<size_t> too_deep_at(std::string_view text) {
   int depth = 0;
   bool in_string = false;

@@ -1,6 +1,7 @@
 #include "base/numbers.hpp"
 
 #include <algorithm>
+#include <boost/algorithm/string/case_conv.hpp>
 #include <charconv>
 #include <cmath>
 #include <map>
@@ -23,7 +24,7 @@ std::optional<Number> parse_whole_text(std::string text) {
 }  // namespace
 
 std::string lower_case(std::string word) {
-  for (char& letter : word) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  boost::to_lower(word, std::locale::classic());
   return word;
 }
 

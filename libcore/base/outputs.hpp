@@ -31,7 +31,6 @@ class OutputGuard {
   /// The same for one in a folder that need not exist yet.
   void check_within_folder(const Path& file, const std::string& role, const IsOwnOutput& is_own);
 
-  [[nodiscard]] bool forces() const { return force_; }
   /// The input that names this very file or folder; null if none does.
   [[nodiscard]] const Input* input_at(const Path& path) const;
 

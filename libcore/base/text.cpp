@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/split.hpp>
 #include <cmath>
 #include <numeric>
 
@@ -29,14 +30,8 @@ std::string_view last_part(std::string_view name) { return name.substr(name.rfin
 }  // namespace
 
 std::vector<std::string> split(std::string_view text, std::string_view separators) {
-  std::vector<std::string> pieces(1);
-  for (const char letter : text) {
-    if (separators.find(letter) == std::string_view::npos) {
-      pieces.back() += letter;
-    } else {
-      pieces.emplace_back();
-    }
-  }
+  std::vector<std::string> pieces;
+  boost::split(pieces, text, [&](char letter) { return separators.find(letter) != std::string_view::npos; });
   return pieces;
 }
 
@@ -60,10 +55,8 @@ std::string excerpt(std::string_view text) {
 }
 
 std::string with_commas(int64_t count) {
-  std::string digits = std::to_string(count);
-  const int sign = count < 0 ? 1 : 0;
-  for (int at = static_cast<int>(digits.size()) - 3; at > sign; at -= 3) digits.insert(at, ",");
-  return digits;
+  const auto bits = static_cast<uint64_t>(count);  // fmt groups only unsigned numbers
+  return fmt::format("{}{}", count < 0 ? "-" : "", fmt::group_digits(count < 0 ? -bits : bits));
 }
 
 std::string counted(int64_t count, std::string_view noun) {

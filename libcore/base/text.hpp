@@ -1,7 +1,7 @@
 // Helpers for messages that people read.
 #pragma once
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cstdint>
 #include <string>
@@ -12,13 +12,7 @@ namespace weft {
 
 template <class Range>
 std::string join(const Range& items, std::string_view separator) {
-  std::string text;
-  bool first = true;
-  for (const auto& item : items) {
-    text += fmt::format("{}{}", first ? "" : separator, item);
-    first = false;
-  }
-  return text;
+  return fmt::format("{}", fmt::join(items, separator));
 }
 
 /// "a", "a or b", "a, b or c".

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <sstream>
 
-#include "base/encoding.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 
@@ -67,23 +66,12 @@ std::string TomlEntry::text(const std::string& complaint) const {
   return found;
 }
 
-bool TomlEntry::flag() const {
-  if (!value->is_boolean()) reject("must be true or false");
-  return value->as_boolean()->get();
-}
-
-int64_t TomlEntry::count(int64_t least, int64_t most) const {
-  const int64_t found = value->is_number() ? value->value<int64_t>().value_or(least - 1) : least - 1;
-  if (found < least || found > most)
-    reject(fmt::format("must be a whole number from {} to {}", least, with_commas(most)));
-  return found;
-}
-
-double TomlEntry::number(double least, double most) const {
-  const double found = value->is_integer() ? static_cast<double>(value->as_integer()->get())
-                                           : value->value_exact<double>().value_or(least - 1);
-  if (!(found >= least && found <= most)) reject(fmt::format("must be a number from {:g} to {:g}", least, most));
-  return found;
+Setting TomlEntry::setting() const {
+  Setting own{{}, std::bind_front(&TomlEntry::reject, this)};
+  value->visit([&]<class Node>(const Node& node) {
+    if constexpr (toml::is_number<Node> || toml::is_boolean<Node> || toml::is_string<Node>) own.value = node.get();
+  });
+  return own;
 }
 
 std::vector<TomlEntry> TomlEntry::entries() const {

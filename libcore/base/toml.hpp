@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/file.hpp"
+#include "base/setting.hpp"
 
 namespace weft {
 
@@ -28,9 +29,10 @@ struct TomlEntry {
 
   /// It may not be empty.
   [[nodiscard]] std::string text(const std::string& complaint) const;
-  [[nodiscard]] bool flag() const;
-  [[nodiscard]] int64_t count(int64_t least, int64_t most) const;
-  [[nodiscard]] double number(double least, double most) const;
+  [[nodiscard]] Setting setting() const;
+  [[nodiscard]] bool flag() const { return setting().flag(); }
+  [[nodiscard]] int64_t count(int64_t least, int64_t most) const { return setting().integer(least, most); }
+  [[nodiscard]] double number(double least, double most) const { return setting().number(least, most); }
   /// A table's, in the file's order, which TOML's tables don't keep.
   [[nodiscard]] std::vector<TomlEntry> entries() const;
   /// A list's, which may not be empty. They have this key.

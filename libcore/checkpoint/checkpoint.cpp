@@ -40,7 +40,7 @@ std::string lay_out(const RunRecord& record, const std::vector<uint64_t>& checks
   int64_t metadata_bytes = 1 << 14;
   for (size_t i = 0; i < datasets.size(); ++i) metadata_bytes += 512 + 2 * std::ssize(datasets.tensor(i).name);
   return Hdf5File::start_of(metadata_bytes, [&](const Hdf5File& file) {
-    file.add_attribute("/", kVersionAttribute, kCheckpointVersion);
+    file.add_attribute("/", kVersionAttribute, checkpoint_version(record));
     file.add_attribute("/", kHeaderAttribute, values_at);
     const auto add_text = [&](const std::string& name, const std::string& content) {
       file.add_text(name, content);
@@ -62,11 +62,36 @@ std::string lay_out(const RunRecord& record, const std::vector<uint64_t>& checks
 
 }  // namespace
 
-Datasets::Datasets(std::vector<Storage> tensors, std::span<const Section> sections)
-    : tensors_(std::move(tensors)), sections_(sections) {
-  for (size_t i = 0; i < tensors_.size(); ++i) index_[tensors_[i].name] = i;
-  for (size_t i = 0; i < sections.size() * tensors_.size(); ++i)
-    starts_.push_back(starts_.back() + product_of(tensor(i).shape));
+uint64_t checkpoint_version(const RunRecord& record) {
+  return std::ranges::all_of(record.tensors, has_usual_slots) ? 1 : 2;
+}
+
+std::string dataset_name(std::string_view state, const Storage& tensor) {
+  return state == kMaster ? "/model/" + tensor.name : fmt::format("/optimizer/{}/{}", state, tensor.name);
+}
+
+Datasets::Datasets(std::vector<Storage> tensors, Contents contents) : tensors_(std::move(tensors)) {
+  std::map<std::string, std::vector<size_t>> holders;
+  const auto add = [&](std::string_view kind, size_t owner) {
+    index_[tensors_[owner].name].push_back(size());
+    entries_.emplace_back(kind, owner);
+    starts_.push_back(starts_.back() + product_of(tensors_[owner].shape));
+  };
+  for (size_t i = 0; i < tensors_.size(); ++i) {
+    add(kMaster, i);
+    for (const std::string& slot : tensors_[i].slots) holders[slot].push_back(i);
+  }
+  if (contents == Contents::kWeights) return;
+  for (const auto& [slot, owners] : holders) {
+    for (const size_t owner : owners) add(slot, owner);
+  }
+}
+
+std::optional<size_t> Datasets::of(std::string_view wanted, const Storage& tensor) const {
+  for (const size_t dataset : of(tensor)) {
+    if (state(dataset) == wanted) return dataset;
+  }
+  return std::nullopt;
 }
 
 void Datasets::for_each_part(int64_t first, std::span<float> values,
@@ -87,7 +112,7 @@ void Datasets::add_to(std::vector<uint64_t>& checksums, int64_t first, std::span
 
 int64_t checkpoint_header_bytes(const RunRecord& record) {
   int64_t values_at = 0;
-  lay_out(record, std::vector<uint64_t>(kSections.size() * record.tensors.size()), values_at);
+  lay_out(record, std::vector<uint64_t>(Datasets(record.tensors).size()), values_at);
   return values_at;
 }
 
@@ -142,16 +167,17 @@ bool Checkpoint::read_header() {
 }
 
 void Checkpoint::read_contents(const Hdf5File& file) {
-  if (const uint64_t version = file.attribute("/", kVersionAttribute); version != kCheckpointVersion) {
-    throw OtherVersion(fmt::format("{}: has format version {}, and this weft reads version {}; use a newer weft",
-                                   path().string(), version, kCheckpointVersion));
+  if (const uint64_t version = file.attribute("/", kVersionAttribute);
+      version < 1 || version > kNewestCheckpointVersion) {
+    throw OtherVersion(fmt::format("{}: has format version {}, and this weft reads versions 1 to {}; use a newer weft",
+                                   path().string(), version, kNewestCheckpointVersion));
   }
   record_ = parse_run_record(checked_text(file, kRecordName, kMostRecordBytes));
   for (auto& [name, content] : record_.files) content = checked_text(file, kFilesPrefix + name, kMostTokenizerBytes);
   if (record_.tensors.empty()) fail("it has no tensors");
   const int64_t size = file_.size();
   for (Storage& tensor : record_.tensors) {
-    tensor.shape = file.shape(kModelSection.prefix + tensor.name);
+    tensor.shape = file.shape(dataset_name(kMaster, tensor));
     if (tensor.shape.empty() || tensor.shape.size() > 2 || product_of(tensor.shape) <= 0)
       fail("{} is misshapen", tensor.name);
     if (product_of(tensor.shape) > size) fail("it is cut short");
@@ -183,33 +209,34 @@ void Checkpoint::read(int64_t first, std::span<float> values) const {
   file_.read_at(offset, bytes, out);
 }
 
-void Checkpoint::read(const Section& section, const Storage& tensor, const Region& region,
+void Checkpoint::read(std::string_view state, const Storage& tensor, const Region& region,
                       std::span<float> values) const {
-  const int64_t origin = datasets_.first(datasets_.of(section, tensor));
+  const int64_t origin = datasets_.first(datasets_.of(state, tensor).value());
   for_each_run(tensor, region, [&](int64_t position, int64_t at, int64_t count) {
     read(origin + position, values.subspan(at, count));
   });
 }
 
-void Checkpoint::stream(const Section& section, const Storage& tensor, const ValueSink& sink) const {
+void Checkpoint::stream(std::string_view state, const Storage& tensor, const ValueSink& sink) const {
   std::vector<float> values;
   uint64_t sum = 0;
   for (const Piece& piece : pieces_of(tensor)) {
     values.resize(piece.region.elements());
-    read(section, tensor, piece.region, values);
+    read(state, tensor, piece.region, values);
     sum += checksum(tensor, piece.region, values);
     sink(values);
   }
-  check(section, tensor, sum);
+  check(state, tensor, sum);
 }
 
-void Checkpoint::check(const Section& section, const Storage& tensor, uint64_t found) const {
-  if (found != checksums_[datasets_.of(section, tensor)])
-    throw DamagedCheckpoint(path(), section.prefix + tensor.name + " fails its checksum");
+void Checkpoint::check(std::string_view state, const Storage& tensor, uint64_t found) const {
+  if (found != checksums_[datasets_.of(state, tensor).value()])
+    throw DamagedCheckpoint(path(), dataset_name(state, tensor) + " fails its checksum");
 }
 
-void Checkpoint::verify(const Section& section) const {
-  for (const Storage& tensor : record_.tensors) stream(section, tensor, [](std::span<const float> /*values*/) {});
+void Checkpoint::verify(Contents contents) const {
+  for (size_t i = 0; i < (contents == Contents::kWeights ? record_.tensors.size() : datasets_.size()); ++i)
+    stream(datasets_.state(i), datasets_.tensor(i), [](std::span<const float> /*values*/) {});
 }
 
 uint64_t Checkpoint::weights_checksum() const {
@@ -220,7 +247,7 @@ uint64_t Checkpoint::weights_checksum() const {
 
 PieceReader weights_in(std::shared_ptr<const Checkpoint> checkpoint) {
   return [kept = std::move(checkpoint)](const Parameter& parameter, const Piece& piece, std::span<float> values) {
-    kept->read(kModelSection, parameter.storage, piece.region, values);
+    kept->read(kMaster, parameter.storage, piece.region, values);
   };
 }
 

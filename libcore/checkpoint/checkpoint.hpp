@@ -9,37 +9,34 @@
 #include "base/error.hpp"
 #include "checkpoint/pieces.hpp"
 #include "checkpoint/run_record.hpp"
+#include "hf/safetensors.hpp"
 #include "io/hdf5.hpp"
-#include "io/safetensors.hpp"
 
 namespace weft {
 
-inline constexpr uint64_t kCheckpointVersion = 1;
+inline constexpr uint64_t kNewestCheckpointVersion = 2;
 
-/// A group of the file, with one dataset for each of the model's tensors.
-struct Section {
-  const char* prefix;
-  StateKind kind;
-};
-inline constexpr std::array kSections{Section{"/model/", &Chunk::master},
-                                      Section{"/optimizer/exp_avg/", &Chunk::first_moment},
-                                      Section{"/optimizer/exp_avg_sq/", &Chunk::second_moment}};
-inline constexpr const Section& kModelSection = kSections[0];
+/// The oldest format that can hold the record: 1, unless a tensor has other state than AdamW's.
+uint64_t checkpoint_version(const RunRecord& record);
 
-/// The tensors' datasets, numbered section by section, and their values as one run.
+/// Where the file has one kind of a tensor's state: kMaster, or one of its slots.
+std::string dataset_name(std::string_view state, const Storage& tensor);
+
+enum class Contents : uint8_t { kWeights, kAllState };
+
+/// The tensors' datasets, and their values as one run: all weights, and then each kind of the optimizer's state.
 class Datasets {
  public:
   Datasets() = default;
-  explicit Datasets(std::vector<Storage> tensors, std::span<const Section> sections = kSections);
+  explicit Datasets(std::vector<Storage> tensors, Contents contents = Contents::kAllState);
 
-  [[nodiscard]] std::span<const Section> sections() const { return sections_; }
-  [[nodiscard]] size_t size() const { return starts_.size() - 1; }
-  [[nodiscard]] size_t of(const Section& section, const Storage& tensor) const {
-    return (&section - kSections.data()) * tensors_.size() + index_.at(tensor.name);
-  }
-  [[nodiscard]] const Section& section(size_t dataset) const { return sections_[dataset / tensors_.size()]; }
-  [[nodiscard]] const Storage& tensor(size_t dataset) const { return tensors_[dataset % tensors_.size()]; }
-  [[nodiscard]] std::string name(size_t dataset) const { return section(dataset).prefix + tensor(dataset).name; }
+  [[nodiscard]] size_t size() const { return entries_.size(); }
+  /// In the file's order.
+  [[nodiscard]] const std::vector<size_t>& of(const Storage& tensor) const { return index_.at(tensor.name); }
+  [[nodiscard]] std::optional<size_t> of(std::string_view wanted, const Storage& tensor) const;
+  [[nodiscard]] std::string_view state(size_t dataset) const { return entries_[dataset].first; }
+  [[nodiscard]] const Storage& tensor(size_t dataset) const { return tensors_[entries_[dataset].second]; }
+  [[nodiscard]] std::string name(size_t dataset) const { return dataset_name(state(dataset), tensor(dataset)); }
   [[nodiscard]] int64_t first(size_t dataset) const { return starts_[dataset]; }
   [[nodiscard]] int64_t elements() const { return starts_.back(); }
 
@@ -51,8 +48,8 @@ class Datasets {
 
  private:
   std::vector<Storage> tensors_;
-  std::span<const Section> sections_;
-  std::map<std::string, size_t> index_;
+  std::vector<std::pair<std::string, size_t>> entries_;
+  std::map<std::string, std::vector<size_t>> index_;
   std::vector<int64_t> starts_{0};
 };
 
@@ -86,18 +83,18 @@ class Checkpoint {
   [[nodiscard]] const std::string& header() const { return header_; }
   /// Of its first value, in elements.
   [[nodiscard]] int64_t start() const { return offsets_.at(0) / int64_t{sizeof(float)}; }
+  [[nodiscard]] const Datasets& datasets() const { return datasets_; }
   /// By dataset.
   [[nodiscard]] const std::vector<uint64_t>& checksums() const { return checksums_; }
 
   /// Some of all its values, as Datasets orders them, in as few calls as their places allow.
   void read(int64_t first, std::span<float> values) const;
-  void read(const Section& section, const Storage& tensor, const Region& region, std::span<float> values) const;
+  void read(std::string_view state, const Storage& tensor, const Region& region, std::span<float> values) const;
   /// Throws unless this is the checksum that the file records.
-  void check(const Section& section, const Storage& tensor, uint64_t found) const;
+  void check(std::string_view state, const Storage& tensor, uint64_t found) const;
   /// Gives a whole tensor's values to the sink, and then checks them.
-  void stream(const Section& section, const Storage& tensor, const ValueSink& sink) const;
-  /// Checks every tensor of a section.
-  void verify(const Section& section) const;
+  void stream(std::string_view state, const Storage& tensor, const ValueSink& sink) const;
+  void verify(Contents contents) const;
   /// Of all its weights, as the file records them.
   [[nodiscard]] uint64_t weights_checksum() const;
 

@@ -7,7 +7,7 @@
 namespace weft {
 namespace {
 
-/// Calls visit(place in the block, elements before it in the request, count) for each run. Returns their sum.
+/// Calls visit(place in the stripe, elements before it in the request, count) for each run. Returns their sum.
 template <class Visit>
 int64_t for_each_asked(std::span<const int32_t> request, const Visit& visit) {
   int64_t done = 0;
@@ -26,27 +26,27 @@ int64_t elements_asked(std::span<const int32_t> request) {
 
 Exchange::Exchange(const World& world, const RankState& state, const Datasets& datasets, const FileShares& shares,
                    Way way)
-    : world_(world), state_(state), parts_(shares.blocks()) {
-  const auto add = [&](const ParameterShard& shard, const Section& section, const Piece& piece) {
+    : world_(world), state_(state), parts_(shares.stripes()) {
+  const auto add = [&](const ParameterShard& shard, size_t dataset, const Piece& piece) {
     const Storage& tensor = shard.parameter.storage;
-    const int64_t origin = datasets.first(datasets.of(section, tensor));
+    const int64_t origin = datasets.first(dataset);
     const Interval& rows = piece.region.rows;
     for (int64_t at = origin + rows.first * tensor.columns();
          at < origin + (rows.first + rows.count) * tensor.columns();) {
       const int rank = shares.rank_of(at);
-      const int64_t block = shares.block_of(at);
-      const int64_t first = shares.first_of(rank, block);
-      at = shares.first_of(rank, block + 1);
+      const int64_t stripe = shares.stripe_of(at);
+      const int64_t first = shares.first_of(rank, stripe);
+      at = shares.first_of(rank, stripe + 1);
       for (Piece& part : pieces_within(shard, piece, {first - origin, at - first})) {
-        parts_[block][(rank + world.size() - world.rank()) % world.size()].push_back(
-            {&shard, section.kind, std::move(part), origin - first});
+        parts_[stripe][(rank + world.size() - world.rank()) % world.size()].push_back(
+            {&shard, datasets.state(dataset), std::move(part), origin - first});
       }
     }
   };
-  for (const ParameterShard& shard : state.stage().parameters) {
+  for (const ParameterShard& shard : state.pp_rank().parameters) {
     for (const Piece& piece : pieces_of(shard, state.program, state.rank)) {
       if (way == Way::kToFile && !piece.is_owned) continue;
-      for (const Section& section : datasets.sections()) add(shard, section, piece);
+      for (const size_t dataset : datasets.of(shard.parameter.storage)) add(shard, dataset, piece);
     }
   }
 }
@@ -64,7 +64,7 @@ std::vector<int32_t> Exchange::runs_of(const Parts& parts) {
 }
 
 /// A request is its runs, and then the bits of their values.
-void Exchange::gather(int64_t block, std::span<float> values) const {
+void Exchange::gather(int64_t stripe, std::span<float> values) const {
   Requests requests(world_, [&](std::span<const int32_t> request) {
     const std::span<const int32_t> given = request.last(elements_asked(request));
     for_each_asked(request, [&](int64_t place, int64_t at, int64_t count) {
@@ -73,7 +73,7 @@ void Exchange::gather(int64_t block, std::span<float> values) const {
     return std::span<const float>();
   });
   std::vector<float> own;
-  for (const auto& [distance, parts] : parts_[block]) {
+  for (const auto& [distance, parts] : parts_[stripe]) {
     std::vector<int32_t> request = distance > 0 ? runs_of(parts) : std::vector<int32_t>();
     for (const Part& part : parts) {
       const Storage& tensor = part.shard->parameter.storage;
@@ -99,7 +99,7 @@ void Exchange::gather(int64_t block, std::span<float> values) const {
   requests.finish();
 }
 
-void Exchange::scatter(int64_t block, std::span<const float> values) const {
+void Exchange::scatter(int64_t stripe, std::span<const float> values) const {
   std::vector<float> answer;
   Requests requests(world_, [&](std::span<const int32_t> request) {
     answer.resize(elements_asked(request));
@@ -108,7 +108,7 @@ void Exchange::scatter(int64_t block, std::span<const float> values) const {
     return std::span<const float>(answer);
   });
   std::vector<float> own;
-  for (const auto& [distance, parts] : parts_[block]) {
+  for (const auto& [distance, parts] : parts_[stripe]) {
     const std::vector<int32_t> request = runs_of(parts);
     own.resize(elements_asked(request));
     requests.ask((world_.rank() + distance) % world_.size(), request, own);

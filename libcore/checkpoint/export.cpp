@@ -8,7 +8,6 @@
 #include "base/json.hpp"
 #include "checkpoint/export_folder.hpp"
 #include "job/read.hpp"
-#include "model/model.hpp"
 
 namespace weft {
 namespace {
@@ -79,7 +78,7 @@ void state_context(const RunRecord& record, const ModelSpec& model, int64_t trai
     amend(files, "config.json", [&](nlohmann::json& config) { config["max_position_embeddings"] = context; });
   if (files.contains("tokenizer_config.json"))
     amend(files, "tokenizer_config.json", [&](nlohmann::json& config) { config["model_max_length"] = context; });
-  if (model.context_is_limit && model.task.kind == TaskKind::kNextToken)
+  if (model.context_is_limit && model.task.facts().writes_text)
     amend(files, "generation_config.json", [&](nlohmann::json& generation) { generation["max_length"] = context; });
 }
 
@@ -100,7 +99,7 @@ FileTexts describing_files(const Checkpoint& checkpoint, const Job& job, DType d
     if (config.contains("torch_dtype")) config["torch_dtype"] = names.at(dtype);
   });
   const ModelSpec model = describe_model(given);
-  if (model.task.kind == TaskKind::kNextToken) state_stop_tokens(record, files);
+  if (model.task.facts().writes_text) state_stop_tokens(record, files);
   state_context(record, model, std::max(record.context, job.data.seq_len.value_or(1)), files);
   return files;
 }
@@ -168,7 +167,7 @@ std::vector<std::string> export_model(const Checkpoint& checkpoint, const Path& 
   ExportFolder target(folder, names, guard);
   for (size_t i = 0; i < shards.size(); ++i) {
     const auto produce = [&](const NamedShape& tensor, const ValueSink& sink) {
-      checkpoint.stream(kModelSection, {tensor.name, tensor.shape}, [&](std::span<const float> values) {
+      checkpoint.stream(kMaster, {tensor.name, tensor.shape}, [&](std::span<const float> values) {
         if (dtype == DType::kF16) check_fits_fp16(checkpoint, tensor, values);
         sink(values);
       });

@@ -6,14 +6,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
 
 #include "base/atomic_file.hpp"
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
-#include "io/safetensors.hpp"
-#include "model/config.hpp"
+#include "hf/config.hpp"
+#include "hf/safetensors.hpp"
 #include "tokenizer/tokenizer.hpp"
 
 namespace weft {

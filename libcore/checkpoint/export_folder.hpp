@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/core/noncopyable.hpp>
 #include <map>
 #include <optional>
 #include <set>
@@ -17,14 +18,10 @@ inline constexpr const char* kExportListKey = "weft_export";
 std::string export_list(const FileTexts& files);
 
 /// Where an export is built aside, and from where it is then put in place whole.
-class ExportFolder {
+class ExportFolder : boost::noncopyable {
  public:
   /// For an export of these files. Refuses to replace what the guard protects, and weights that weft did not write.
   ExportFolder(const Path& folder, const std::vector<std::string>& names, OutputGuard& guard);
-  ExportFolder(const ExportFolder&) = delete;
-  ExportFolder(ExportFolder&&) = delete;
-  ExportFolder& operator=(const ExportFolder&) = delete;
-  ExportFolder& operator=(ExportFolder&&) = delete;
   ~ExportFolder();
 
   [[nodiscard]] const Path& aside() const { return aside_; }

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "checkpoint/pieces.hpp"
-#include "io/safetensors.hpp"
+#include "hf/safetensors.hpp"
 #include "model/model.hpp"
 
 namespace weft {

@@ -3,12 +3,13 @@
 #include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/text.hpp"
 #include "checkpoint/run_folder.hpp"
 #include "job/keys.hpp"
 #include "job/read.hpp"
-#include "planner/table.hpp"
+#include "report/table.hpp"
 
 namespace weft {
 namespace {
@@ -19,7 +20,7 @@ struct Difference {
   double relative = 0;  ///< its norm over the first's
 };
 
-Difference difference_of(const Checkpoint& first, const Checkpoint& second, const Section& section,
+Difference difference_of(const Checkpoint& first, const Checkpoint& second, std::string_view state,
                          const Storage& tensor) {
   Difference difference;
   std::vector<float> a;
@@ -29,8 +30,8 @@ Difference difference_of(const Checkpoint& first, const Checkpoint& second, cons
   for (const Piece& piece : pieces_of(tensor)) {
     a.resize(piece.region.elements());
     b.resize(a.size());
-    first.read(section, tensor, piece.region, a);
-    second.read(section, tensor, piece.region, b);
+    first.read(state, tensor, piece.region, a);
+    second.read(state, tensor, piece.region, b);
     sums = {sums[0] + checksum(tensor, piece.region, a), sums[1] + checksum(tensor, piece.region, b)};
     for (size_t i = 0; i < a.size(); ++i) {
       squares += double{a[i]} * a[i];
@@ -39,10 +40,23 @@ Difference difference_of(const Checkpoint& first, const Checkpoint& second, cons
       difference = {difference.elements + 1, std::max(difference.largest, gap), difference.relative + gap * gap};
     }
   }
-  first.check(section, tensor, sums[0]);
-  second.check(section, tensor, sums[1]);
+  first.check(state, tensor, sums[0]);
+  second.check(state, tensor, sums[1]);
   difference.relative = std::sqrt(difference.relative / std::max(squares, 1e-300));
   return difference;
+}
+
+/// The root mean square, and the largest magnitude.
+std::pair<double, double> sizes_of(const Checkpoint& checkpoint, std::string_view state, const Storage& tensor) {
+  double squares = 0;
+  double largest = 0;
+  checkpoint.stream(state, tensor, [&](std::span<const float> values) {
+    for (const double value : values) {
+      squares += value * value;
+      largest = std::max(largest, std::abs(value));
+    }
+  });
+  return {std::sqrt(squares / static_cast<double>(product_of(tensor.shape))), largest};
 }
 
 void diff_records(const RunRecord& first, const RunRecord& second, Report& report) {
@@ -81,29 +95,29 @@ Report list_report(const std::vector<Path>& checkpoints) {
 
 Report inspect_report(const Checkpoint& checkpoint) {
   const RunRecord& record = checkpoint.record();
-  Table table{{"tensor", "shape", "root mean square", "largest"}};
+  Table table{{"tensor", "shape", "root mean square", "largest", "optimizer's state, by root mean square"}};
   Json tensors = Json::array();
   int64_t parameters = 0;
   for (const Storage& tensor : record.tensors) {
-    double squares = 0;
-    double largest = 0;
-    checkpoint.stream(kModelSection, tensor, [&](std::span<const float> values) {
-      for (const double value : values) {
-        squares += value * value;
-        largest = std::max(largest, std::abs(value));
-      }
-    });
+    const auto [typical, largest] = sizes_of(checkpoint, kMaster, tensor);
+    Json state = Json::object();
+    std::vector<std::string> words;
+    for (const std::string& slot : tensor.slots) {
+      const auto [rms, most] = sizes_of(checkpoint, slot, tensor);
+      state[slot] = {{"rms", rms}, {"largest", most}};
+      words.push_back(fmt::format("{} {:.3g}", slot, rms));
+    }
     parameters += product_of(tensor.shape);
-    const double typical = std::sqrt(squares / static_cast<double>(product_of(tensor.shape)));
-    table.push_back(
-        {tensor.name, to_string(tensor.shape), fmt::format("{:.4g}", typical), fmt::format("{:.4g}", largest)});
-    tensors.push_back({{"name", tensor.name}, {"shape", tensor.shape}, {"rms", typical}, {"largest", largest}});
+    table.push_back({tensor.name, to_string(tensor.shape), fmt::format("{:.4g}", typical),
+                     fmt::format("{:.4g}", largest), join(words, ", ")});
+    tensors.push_back(
+        {{"name", tensor.name}, {"shape", tensor.shape}, {"rms", typical}, {"largest", largest}, {"state", state}});
   }
   return {fmt::format("{}: format {}, step {}, {} parameters; it has taken {} of data with {}\n\n{}\n{}",
-                      checkpoint.path().string(), kCheckpointVersion, record.step, with_commas(parameters),
+                      checkpoint.path().string(), checkpoint_version(record), record.step, with_commas(parameters),
                       counted(record.rows_taken, "row"), with_commas(record.data_rows), aligned(table), record.job),
           {{"path", checkpoint.path().string()},
-           {"version", kCheckpointVersion},
+           {"version", checkpoint_version(record)},
            {"step", record.step},
            {"parameters", parameters},
            {"rows_taken", record.rows_taken},
@@ -115,22 +129,32 @@ Report inspect_report(const Checkpoint& checkpoint) {
 Report diff_report(const Checkpoint& first, const Checkpoint& second) {
   Report report{"", {{"same", false}, {"settings", Json::object()}, {"tensors", Json::array()}}};
   diff_records(first.record(), second.record(), report);
+  // By dataset. Of a tensor that differs in shape, only the weights are listed.
   std::map<std::string, std::array<std::string, 2>> shapes;
-  for (const Storage& tensor : first.record().tensors) shapes[tensor.name] = {to_string(tensor.shape), "absent"};
-  for (const Storage& tensor : second.record().tensors)
-    shapes.try_emplace(tensor.name, std::array<std::string, 2>{"absent"}).first->second[1] = to_string(tensor.shape);
-  for (const auto& [name, own] : shapes) {
-    if (own[0] == own[1]) continue;
-    report.text += fmt::format("{}: {} and {}\n", name, own[0], own[1]);
-    report.json["tensors"].push_back({{"name", kModelSection.prefix + name}, {"shapes", own}});
+  const std::array sides{&first.datasets(), &second.datasets()};
+  for (size_t side = 0; side < 2; ++side) {
+    for (size_t i = 0; i < sides.at(side)->size(); ++i) {
+      auto& own =
+          shapes.try_emplace(sides.at(side)->name(i), std::array<std::string, 2>{"absent", "absent"}).first->second;
+      own.at(side) = to_string(sides.at(side)->tensor(i).shape);
+    }
   }
+  const auto is_alike = [&](const std::string& name) { return shapes.at(name)[0] == shapes.at(name)[1]; };
+  std::set<std::string> listed;
   Table table{{"dataset", "elements that differ", "largest difference", "relative"}};
-  for (const Section& section : kSections) {
-    for (const Storage& tensor : first.record().tensors) {
-      if (shapes[tensor.name][0] != shapes[tensor.name][1]) continue;
-      const auto [elements, largest, relative] = difference_of(first, second, section, tensor);
+  for (const Datasets* datasets : sides) {
+    for (size_t i = 0; i < datasets->size(); ++i) {
+      const std::string name = datasets->name(i);
+      const Storage& tensor = datasets->tensor(i);
+      const bool is_weight = datasets->state(i) == kMaster;
+      if (!listed.insert(name).second || (!is_weight && !is_alike(dataset_name(kMaster, tensor)))) continue;
+      if (!is_alike(name)) {
+        report.text += fmt::format("{}: {} and {}\n", is_weight ? tensor.name : name, shapes[name][0], shapes[name][1]);
+        report.json["tensors"].push_back({{"name", name}, {"shapes", shapes[name]}});
+        continue;
+      }
+      const auto [elements, largest, relative] = difference_of(first, second, datasets->state(i), tensor);
       if (elements == 0) continue;
-      const std::string name = section.prefix + tensor.name;
       table.push_back({name, with_commas(elements), fmt::format("{:.3g}", largest), fmt::format("{:.3g}", relative)});
       report.json["tensors"].push_back(
           {{"name", name}, {"elements", elements}, {"largest", largest}, {"relative", relative}});

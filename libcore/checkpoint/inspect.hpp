@@ -2,7 +2,7 @@
 #pragma once
 
 #include "checkpoint/checkpoint.hpp"
-#include "planner/reports.hpp"
+#include "report/reports.hpp"
 
 namespace weft {
 

@@ -98,8 +98,8 @@ Pitch pitch_of(const ParameterShard& shard, const Piece& piece) {
 }
 
 Spot spot_of(const Operand& operand, const RankState& state) {
-  return {state.stage().offset_of(operand) + state.program.zero_place(state.rank) * operand.place_bytes,
-          state.stage().is_stored(operand)};
+  return {state.pp_rank().offset_of(operand) + state.program.zero_place(state.rank) * operand.place_bytes,
+          state.pp_rank().is_stored(operand)};
 }
 
 void write_operand(const RankState& state, const Operand& to, const Pitch& pitch, const Piece& piece,
@@ -123,20 +123,20 @@ int64_t Region::elements() const {
 
 std::vector<Piece> pieces_of(const ParameterShard& shard, const Program& program, int rank) {
   const Mesh& mesh = program.mesh;
-  const Chunk& chunk = program.stage_of(rank).chunks.at(shard.chunk);
+  const Chunk& chunk = program.pp_rank_of(rank).chunks.at(shard.chunk);
   const Storage& storage = shard.parameter.storage;
   const Shape global = shard.parameter.shape();
   const Shape& local = shard.weight.type.shape;
   const Shape origin = shard_origin(local, shard.weight.spec, mesh, rank);
   const int64_t part = chunk.weight.type.elements();
-  const int data_place = mesh.coordinate(rank, kDataAxis);
+  const int data_place = mesh.coordinate(rank, mesh.zero_axes());
   std::vector<Piece> pieces = clipped(
       cut(flatten(global, local, origin, 0, storage.row_dims, storage.first_row),
           flatten(global, local, origin, storage.row_dims, global.size(), storage.first_column), storage.rows()),
       {data_place % chunk.shards * part - shard.first, part}, shard.weight.pitch);
   // Replicas take turns, so that all of them share in a save.
   const Axes replica_axes = without(mesh.stage_axes(), shard.weight.spec.splitting_axes());
-  const Axes beside_data = without(replica_axes, {mesh.axis(kDataAxis)});
+  const Axes beside_data = without(replica_axes, mesh.zero_axes());
   const int replicas = mesh.size(replica_axes) / chunk.shards;
   const int groups = replicas / mesh.size(beside_data);
   const int replica = mesh.coordinate(rank, beside_data) * groups + data_place / chunk.shards % groups;
@@ -199,7 +199,7 @@ uint64_t checksum(const Storage& storage, const Region& region, std::span<const 
 
 void RankState::read(const ParameterShard& shard, StateKind kind, const Piece& piece, std::span<float> values) const {
   beat();
-  const Operand& from = stage().chunks[shard.chunk].*kind;
+  const Operand from = pp_rank().chunks[shard.chunk].state(kind);
   if (!from.present()) {
     std::ranges::fill(values, 0.0F);
     return;
@@ -216,15 +216,15 @@ void RankState::read(const ParameterShard& shard, StateKind kind, const Piece& p
 void RankState::write(const ParameterShard& shard, StateKind kind, const Piece& piece,
                       std::span<const float> values) const {
   beat();
-  const Chunk& chunk = stage().chunks[shard.chunk];
-  write_operand(*this, chunk.*kind, pitch_of(shard, piece), piece, values);
-  if (kind == &Chunk::master && chunk.weight.buffer != chunk.master.buffer)
+  const Chunk& chunk = pp_rank().chunks[shard.chunk];
+  write_operand(*this, chunk.state(kind), pitch_of(shard, piece), piece, values);
+  if (kind == kMaster && chunk.weight.buffer != chunk.master.buffer)
     write_operand(*this, chunk.weight, pitch_of(shard, piece), piece, values);
 }
 
 void fill_state(const RankState& state, StateKind kind, const PieceReader& read) {
   std::vector<float> values;
-  for (const ParameterShard& shard : state.stage().parameters) {
+  for (const ParameterShard& shard : state.pp_rank().parameters) {
     for (const Piece& piece : pieces_of(shard, state.program, state.rank)) {
       values.resize(piece.region.elements());
       read(shard.parameter, piece, values);

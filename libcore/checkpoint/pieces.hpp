@@ -47,8 +47,8 @@ uint64_t checksum(const Storage& storage, const Region& region, std::span<const 
 /// The same for consecutive elements.
 uint64_t checksum(int64_t first_position, std::span<const float> values);
 
-/// One of the tensors that a parameter has in training.
-using StateKind = Operand Chunk::*;
+/// One of the tensors that a parameter has in training: kMaster, or one of its optimizer's slots.
+using StateKind = std::string_view;
 
 /// What a rank holds of a model.
 struct RankState {
@@ -57,7 +57,7 @@ struct RankState {
   Arena& arena;
   Progress* progress = nullptr;  ///< which hears of each piece
 
-  [[nodiscard]] const Stage& stage() const { return program.stage_of(rank); }
+  [[nodiscard]] const PipelineRank& pp_rank() const { return program.pp_rank_of(rank); }
   void beat() const {
     if (progress != nullptr) progress->beat();
   }

@@ -6,19 +6,18 @@
 
 namespace weft {
 
-void restore_checkpoint(const World& world, const RankState& state, const Checkpoint& checkpoint,
-                        std::span<const Section> sections) {
-  const Datasets datasets(checkpoint.record().tensors, sections);
+void restore_checkpoint(const World& world, const RankState& state, const Checkpoint& checkpoint, Contents contents) {
+  const Datasets datasets(checkpoint.record().tensors, contents);
   const FileShares shares(datasets.elements(), world.size(), checkpoint.start());
   const Exchange exchange(world, state, datasets, shares, Exchange::Way::kFromFile);
   std::vector<uint64_t> sums(datasets.size());
   std::vector<float> values;
-  for (int64_t block = 0; block < shares.blocks(); ++block) {
-    const int64_t first = shares.first_of(world.rank(), block);
-    values.resize(shares.first_of(world.rank(), block + 1) - first);
+  for (int64_t stripe = 0; stripe < shares.stripes(); ++stripe) {
+    const int64_t first = shares.first_of(world.rank(), stripe);
+    values.resize(shares.first_of(world.rank(), stripe + 1) - first);
     world.alike([&] { checkpoint.read(first, values); });
     datasets.add_to(sums, first, values);
-    exchange.scatter(block, values);
+    exchange.scatter(stripe, values);
   }
   world.sum(sums);
   const size_t wrong = std::ranges::mismatch(sums, checkpoint.checksums()).in1 - sums.begin();
@@ -27,7 +26,7 @@ void restore_checkpoint(const World& world, const RankState& state, const Checkp
   world.on_root([&] {
     try {
       File::open_input(checkpoint.path(), "the checkpoint").forget();
-      checkpoint.stream(datasets.section(wrong), datasets.tensor(wrong),
+      checkpoint.stream(datasets.state(wrong), datasets.tensor(wrong),
                         [&](std::span<const float> /*own*/) { state.beat(); });
     } catch (const DamagedCheckpoint&) {
       return;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/core/noncopyable.hpp>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -14,14 +15,10 @@ namespace weft {
 /// flock may be missing, may hold on one host only, and on NFS outlives a dead host. So the holder also owns a file,
 /// `.owner`, that names it and in which it counts the seconds. One whose count stands still for ten is taken for dead.
 /// If that was wrong, it ends itself as soon as it sees that the file is another's.
-class RunLock {
+class RunLock : boost::noncopyable {
  public:
   /// Makes the folder, and removes what killed saves have left. A batch script reads the `hang_timeout` from the file.
   RunLock(const Path& run, double hang_timeout);
-  RunLock(const RunLock&) = delete;
-  RunLock(RunLock&&) = delete;
-  RunLock& operator=(const RunLock&) = delete;
-  RunLock& operator=(RunLock&&) = delete;
   ~RunLock();
 
   /// Fails if another job has taken the folder. It comes before whatever could harm that one's files.

@@ -7,6 +7,8 @@
 namespace weft {
 namespace {
 
+constexpr std::array kUsualSlots{"exp_avg", "exp_avg_sq"};
+
 /// Calls visit(key, field) for each of the fields that are plain numbers, and that a file may lack.
 template <class Record, class Visit>
 void for_each_number(Record& record, const Visit& visit) {
@@ -48,6 +50,8 @@ auto writing(Json& json) {
 
 }  // namespace
 
+bool has_usual_slots(const Storage& tensor) { return std::ranges::equal(tensor.slots, kUsualSlots); }
+
 std::string to_json(const RunRecord& record) {
   Json names = Json::array();
   for (const Storage& tensor : record.tensors) names.push_back(tensor.name);
@@ -66,6 +70,9 @@ std::string to_json(const RunRecord& record) {
              {"files", files},
              {"pretrained", record.is_pretrained},
              {"stop_tokens", record.stop_tokens}});
+  for (const Storage& tensor : record.tensors) {
+    if (!has_usual_slots(tensor)) json["slots"][tensor.name] = tensor.slots;
+  }
   if (record.tokens_taken) json["tokens_taken"] = *record.tokens_taken;
   for_each_number(record, writing(json));
   for (const SourcePlace& source : record.data_place.sources)
@@ -82,19 +89,24 @@ RunRecord parse_run_record(const std::string& text) {
                    json.at("config"),
                    json.at("job"),
                    {},
-                   json.value("steps_skipped", int64_t{0}),
-                   json.value("nonfinite_streak", int64_t{0}),
-                   json.value("data_checksum", "")};
-  record.is_pretrained = json.value("pretrained", false);
+                   json.at("steps_skipped"),
+                   json.at("nonfinite_streak"),
+                   json.at("data_checksum")};
+  record.is_pretrained = json.at("pretrained");
   if (json.contains("tokens_taken")) record.tokens_taken = json["tokens_taken"].get<int64_t>();
   record.stop_tokens = json.value("stop_tokens", Ids());
   for_each_number(record, reading(json));
   for (const Json& source : json.value("sources", Json::array()))
     for_each_field(record.data_place.sources.emplace_back(), reading(source));
-  for (const std::string& name : json.value("files", std::vector<std::string>())) {
+  for (const std::string& name : json.at("files").get<std::vector<std::string>>()) {
     if (is_companion_name(name)) record.files[name] = "";
   }
-  for (const Json& name : json.at("tensors")) record.tensors.push_back({name, {}});
+  const auto slots = json.value("slots", std::map<std::string, std::vector<std::string>>());
+  for (const std::string& name : json.at("tensors").get<std::vector<std::string>>()) {
+    record.tensors.push_back({name, {}});
+    record.tensors.back().slots =
+        slots.contains(name) ? slots.at(name) : std::vector<std::string>(kUsualSlots.begin(), kUsualSlots.end());
+  }
   return record;
 }
 

@@ -27,9 +27,9 @@ struct RunRecord {
   std::string config;  ///< the model's config.json
   std::string job;     ///< TOML, with every default filled in
   std::vector<Storage> tensors;
-  int64_t steps_skipped = 0;       ///< that made no update
-  int64_t nonfinite_streak = 0;    ///< of the last steps
-  std::string data_checksum = {};  ///< empty in a file that has none
+  int64_t steps_skipped = 0;     ///< that made no update
+  int64_t nonfinite_streak = 0;  ///< of the last steps
+  std::string data_checksum = {};
   CompanionFiles files = {};
   bool is_pretrained = false;  ///< whether the first run started from published weights
 
@@ -45,6 +45,9 @@ struct RunRecord {
   Ids stop_tokens = {};  ///< that its documents and answers ended in
   BestCheckpoint best = {};
 };
+
+/// Whether its state is AdamW's two moments, as that of every tensor is in format 1.
+bool has_usual_slots(const Storage& tensor);
 
 /// It has only the names of the tensors and of the files.
 std::string to_json(const RunRecord& record);

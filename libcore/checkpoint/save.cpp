@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 
-#include <algorithm>
-
 #include "base/atomic_file.hpp"
 #include "base/clock.hpp"
 #include "checkpoint/exchange.hpp"
@@ -13,16 +11,15 @@ namespace {
 
 constexpr int64_t kValueBytes = sizeof(float);
 /// So that no one sync takes long enough to pass for a hang.
-constexpr int64_t kBlocksBetweenSyncs = 64;
-constexpr const char* kNotFinite = " is not finite";
+constexpr int64_t kStripesBetweenSyncs = 64;
 
-void check_finite(const Storage& tensor, std::span<const float> values) {
+bool is_finite(std::span<const float> values) {
   int broken = 0;
   const float* first = values.data();
 #pragma omp simd reduction(| : broken)
   for (size_t i = 0; i < values.size(); ++i)
     broken |= first[i] - first[i] == 0 ? 0 : 1;  // NOLINT(misc-redundant-expression)
-  if (broken != 0) throw Error(tensor.name + kNotFinite);
+  return broken == 0;
 }
 
 }  // namespace
@@ -58,7 +55,7 @@ void Save::explaining(const std::function<void()>& work) {
     work();
   } catch (const SharedFailure& failure) {
     give_up();
-    const bool is_of_weights = std::string_view(failure.what()).find(kNotFinite) != std::string_view::npos;
+    const bool is_of_weights = world_.sum(has_broken_weights_ ? 1 : 0) > 0;
     throw SharedFailure(
         fmt::format("{}: the save failed: {}; {}, then run again to resume from the last checkpoint", path_.string(),
                     failure.what(), is_of_weights ? "lower optimizer.lr" : "check the disk's space, quota and health"),
@@ -75,10 +72,10 @@ void Save::begin(const IoHints& hints) {
   header_bytes_ = world_.sum(header_bytes_);
   shares_ = FileShares(datasets_.elements(), world_.size(), header_bytes_ / kValueBytes);
   const Exchange exchange(world_, state_, datasets_, shares_, Exchange::Way::kToFile);
-  for (int64_t block = 0; block < shares_.blocks(); ++block) {
-    exchange.gather(block, room_for(world_.rank(), block));
+  for (int64_t stripe = 0; stripe < shares_.stripes(); ++stripe) {
+    exchange.gather(stripe, room_for(world_.rank(), stripe));
     world_.together([&] {
-      if (snapshot_.empty()) write_block(block);
+      if (snapshot_.empty()) write_stripe(stripe);
     });
   }
   start(&Save::write_rest);
@@ -92,30 +89,32 @@ void Save::start(void (Save::*work)()) {
   });
 }
 
-std::span<float> Save::room_for(int rank, int64_t block) {
-  const int64_t first = shares_.first_of(rank, block);
-  const int64_t count = shares_.first_of(rank, block + 1) - first;
+std::span<float> Save::room_for(int rank, int64_t stripe) {
+  const int64_t first = shares_.first_of(rank, stripe);
+  const int64_t count = shares_.first_of(rank, stripe + 1) - first;
   if (!snapshot_.empty()) return snapshot_.subspan(is_checking_ ? 0 : first - shares_.first_of(rank, 0), count);
-  block_.resize(count);
-  return block_;
+  stripe_.resize(count);
+  return stripe_;
 }
 
-void Save::write_block(int64_t block) {
-  const int64_t first = shares_.first_of(world_.rank(), block);
-  const std::span<float> values = room_for(world_.rank(), block);
+void Save::write_stripe(int64_t stripe) {
+  const int64_t first = shares_.first_of(world_.rank(), stripe);
+  const std::span<float> values = room_for(world_.rank(), stripe);
   if (values.empty()) return;
   datasets_.for_each_part(first, values, [&](size_t dataset, int64_t /*position*/, std::span<float> own) {
-    if (&datasets_.section(dataset) == &kModelSection) check_finite(datasets_.tensor(dataset), own);
+    has_broken_weights_ = datasets_.state(dataset) == kMaster && !is_finite(own);
+    if (has_broken_weights_) fail("{} is not finite", datasets_.tensor(dataset).name);
   });
   datasets_.add_to(written_, first, values);
   if (!file_) file_ = File::open_fresh(partial_name(path_), O_RDWR);
   file_->write_at(header_bytes_ + first * kValueBytes, std::ssize(values) * kValueBytes, values.data());
-  if ((block + 1) % kBlocksBetweenSyncs == 0) file_->sync();
+  if ((stripe + 1) % kStripesBetweenSyncs == 0) file_->sync();
   state_.beat();
 }
 
 void Save::write_rest() {
-  for (int64_t block = 0; block < shares_.blocks() && !snapshot_.empty() && !is_given_up_; ++block) write_block(block);
+  for (int64_t stripe = 0; stripe < shares_.stripes() && !snapshot_.empty() && !is_given_up_; ++stripe)
+    write_stripe(stripe);
   if (file_ && !is_given_up_) file_->sync();
   file_.reset();
 }
@@ -133,9 +132,9 @@ void Save::read_back() {
   const int writer = (world_.rank() + world_.size() / 2) % world_.size();
   const File file = File::open_fresh(partial_name(path_), O_RDONLY);
   file.forget();
-  for (int64_t block = 0; block < shares_.blocks() && !is_given_up_; ++block) {
-    const int64_t first = shares_.first_of(writer, block);
-    const std::span<float> values = room_for(writer, block);
+  for (int64_t stripe = 0; stripe < shares_.stripes() && !is_given_up_; ++stripe) {
+    const int64_t first = shares_.first_of(writer, stripe);
+    const std::span<float> values = room_for(writer, stripe);
     file.read_at(header_bytes_ + first * kValueBytes, std::ssize(values) * kValueBytes, values.data());
     datasets_.add_to(found_, first, values);
     state_.beat();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <boost/core/noncopyable.hpp>
 #include <future>
 
 #include "checkpoint/checkpoint.hpp"
@@ -14,16 +15,12 @@ namespace weft {
 ///
 /// Each rank writes its share of the values, and syncs it. The first then writes the header. Only then does each read
 /// back another rank's share, so that the check sees what the server has. Weights that are not finite fail it.
-class Save {
+class Save : boost::noncopyable {
  public:
   /// With a `snapshot`, it returns once its share is in there, and a thread does the rest. That thread calls neither
   /// HDF5 nor MPI, which need not be thread-safe.
   Save(const World& world, const RankState& state, RunRecord record, Path path, const IoHints& hints,
        std::span<float> snapshot = {});
-  Save(const Save&) = delete;
-  Save(Save&&) = delete;
-  Save& operator=(const Save&) = delete;
-  Save& operator=(Save&&) = delete;
   /// Gives up a save that is not finished.
   ~Save();
 
@@ -37,8 +34,8 @@ class Save {
  private:
   void begin(const IoHints& hints);
   void start(void (Save::*work)());
-  [[nodiscard]] std::span<float> room_for(int rank, int64_t block);
-  void write_block(int64_t block);
+  [[nodiscard]] std::span<float> room_for(int rank, int64_t stripe);
+  void write_stripe(int64_t stripe);
   void write_rest();
   void read_back();
   void write_header() const;
@@ -52,12 +49,12 @@ class Save {
   Path path_;
   Datasets datasets_;
   std::span<float> snapshot_;
-  std::vector<float> block_;
+  std::vector<float> stripe_;
   int64_t header_bytes_ = 0;
   FileShares shares_;
   std::optional<File> file_;               ///< while it is written
   std::vector<uint64_t> written_, found_;  ///< checksums, by dataset
-  bool is_checking_ = false, is_named_ = false;
+  bool is_checking_ = false, is_named_ = false, has_broken_weights_ = false;
   double seconds_ = 0;
   std::atomic<bool> is_given_up_ = false;
   std::future<void> work_;

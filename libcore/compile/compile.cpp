@@ -1,77 +1,129 @@
 #include "compile/compile.hpp"
 
-#include "compile/passes.hpp"
-#include "graph/autodiff.hpp"
-#include "memory/arena.hpp"
-#include "memory/chunking.hpp"
-#include "memory/recompute.hpp"
-#include "pipeline/play.hpp"
-#include "pipeline/schedule.hpp"
+#include <algorithm>
+
+#include "base/error.hpp"
 #include "program/print.hpp"
 #include "program/verify.hpp"
 
 namespace weft {
 namespace {
 
-Program add_timelines(Program program, const Schedule& schedule) {
-  std::vector<Timeline> timelines = add_transfers(program.has_backward ? schedule : forward_only(schedule));
-  for (size_t i = 0; i < timelines.size(); ++i) program.stages[i].timeline = std::move(timelines[i]);
-  return program;
+// These give every pass and verifier one signature.
+template <Graph (*Run)(Graph, const Plan&)>
+void apply_pass(Compilation& c) {
+  c.graph = Run(std::move(c.graph), c.plan);
 }
-
-Graph add_backward(Graph graph, const Plan& plan) {
-  graph = differentiate(std::move(graph));
-  return plan.schedule.has(ActionKind::kWeights) ? separate_weight_gradients(std::move(graph)) : graph;
+template <Program (*Run)(Program, const Plan&)>
+void apply_pass(Compilation& c) {
+  c.program = Run(std::move(c.program), c.plan);
 }
-
-Graph checked(const char* pass, Graph graph, const Mesh* mesh, const DumpSink& dump) {
-  if (dump) dump(pass, to_string(graph, mesh));
-  verify(graph);
-  return graph;
+template <Program (*Run)(Program)>
+void apply_pass(Compilation& c) {
+  c.program = Run(std::move(c.program));
 }
+template <void (*Verify)(const Program&)>
+void check_program(const Compilation& c) {
+  Verify(c.program);
+}
+void check_graph(const Compilation& c) { verify(c.graph); }
 
 }  // namespace
 
-Graph shard_graph(const Graph& forward, const Plan& plan, Passes passes, const DumpSink& dump) {
-  Graph graph = checked("1-build", forward, nullptr, dump);
-  const Placement placement = place(graph, plan);
-  if (dump) dump("2-plan", to_string(plan, graph) + to_string(placement, graph, plan.mesh));
-  if (passes == Passes::kForwardAndBackward)
-    graph = checked("3-differentiate", add_backward(std::move(graph), plan), nullptr, dump);
-  return checked("4-reshard", insert_reshards(std::move(graph), plan, placement), &plan.mesh, dump);
-}
+struct Compilation::Pass {
+  std::string_view name;
+  void (*run)(Compilation&);
+  void (*verify)(const Compilation&) = nullptr;  ///< what holds from here on
+  const char* dump = nullptr;                    ///< that is written after it
+};
 
-Graph fuse_graph(Graph sharded, const Plan& plan, Checks checks, const DumpSink& dump) {
-  if (!sharded.gradients.empty()) sharded = recompute(std::move(sharded), plan);
-  Graph fused = add_relays(fuse_rotations(fuse(std::move(sharded), plan), plan), plan);
-  if (checks == Checks::kNone) return fused;
-  return checked("5-fuse", std::move(fused), &plan.mesh, dump);
-}
-
-Program lower_graph(const Graph& fused, const Plan& plan, Checks checks, const DumpSink& dump) {
-  const auto pass = [&](const char* name, Program program, std::initializer_list<void (*)(const Program&)> verifiers) {
-    if (dump) dump(name, to_string(program));
-    for (const auto verifier : verifiers) {
-      if (checks == Checks::kEveryPass) verifier(program);
-    }
-    return program;
+std::span<const Compilation::Pass> Compilation::table() {
+  using C = Compilation;
+  static constexpr std::array kTable{
+      Pass{"build", [](C& /*given*/) {}, check_graph, "1-build"},
+      Pass{"place", [](C& c) { c.placement = place(c.graph, c.plan); }, nullptr, "2-plan"},
+      Pass{"add_backward",
+           [](C& c) {
+             if (c.passes_ == Passes::kForwardAndBackward) apply_pass<add_backward>(c);
+           },
+           nullptr, "3-differentiate"},
+      Pass{"insert_reshards", [](C& c) { c.graph = insert_reshards(std::move(c.graph), c.plan, c.placement); }, nullptr,
+           "4-reshard"},
+      Pass{"recompute",
+           [](C& c) {
+             if (c.passes_ == Passes::kForwardAndBackward) apply_pass<recompute>(c);
+           }},
+      Pass{"fuse", apply_pass<fuse>},
+      Pass{"fuse_rotations", apply_pass<fuse_rotations>},
+      Pass{"add_relays", apply_pass<add_relays>, nullptr, "5-fuse"},
+      Pass{"plan_state",
+           [](C& c) {
+             if (c.plan.state.empty()) c.plan.state = plan_state(c.graph, c.plan, c.state_options_);
+           }},
+      Pass{"cut_stages", [](C& c) { c.program = cut_stages(c.graph, c.plan); }, check_program<verify_instructions>,
+           "6-cut"},
+      Pass{"expand_head", apply_pass<expand_head>},
+      Pass{"merge_products", apply_pass<merge_products>},
+      Pass{"add_epilogues", apply_pass<add_epilogues>, nullptr, "7-expand"},
+      Pass{"add_timelines", apply_pass<add_timelines>},
+      Pass{"add_moves", apply_pass<add_moves>, check_program<verify_gradients>},
+      Pass{"add_update", apply_pass<add_update>, check_program<verify_timelines>},
+      Pass{"assign_handles", apply_pass<assign_handles>, check_program<verify_moves>, "8-schedule"},
+      Pass{"allocate", apply_pass<allocate>, check_program<verify_memory>, "9-allocate"},
   };
-  Program program = pass("6-cut", cut_stages(fused, plan), {verify_instructions});
-  program = pass("7-expand", add_epilogues(merge_products(expand_head(std::move(program), plan))), {});
-  program = pass("8-schedule", add_moves(add_timelines(std::move(program), plan.schedule), plan),
-                 {verify_instructions, verify_timelines, verify_moves, verify_gradients});
-  return pass("9-allocate", allocate(std::move(program)), {verify_memory});
+  return kTable;
 }
 
-void verify(const Program& program) {
-  for (const auto verifier : {verify_instructions, verify_timelines, verify_moves, verify_gradients, verify_memory})
-    verifier(program);
+std::vector<std::string> dump_names() {
+  std::vector<std::string> names;
+  for (const Compilation::Pass& pass : Compilation::table()) {
+    if (pass.dump != nullptr) names.emplace_back(pass.dump);
+  }
+  return names;
 }
 
-Program compile(const Graph& forward, Plan plan, Passes passes, const DumpSink& dump) {
-  const Graph fused = fuse_graph(shard_graph(forward, plan, passes, dump), plan, Checks::kEveryPass, dump);
-  if (plan.state.empty()) plan.state = plan_state(fused, plan, {});
-  return lower_graph(fused, plan, Checks::kEveryPass, dump);
+Compilation& Compilation::run_through(std::string_view last_pass, const DumpSink& dump) {
+  const auto last = std::ranges::find(table(), last_pass, &Pass::name);
+  if (last == table().end()) fail("there is no pass {}", last_pass);
+  while (table().data() + done_ <= &*last) {
+    const Pass& pass = table()[done_++];
+    pass.run(*this);
+    if (!dump) continue;
+    if (pass.dump != nullptr && (pass.name != "add_backward" || passes_ == Passes::kForwardAndBackward))
+      dump(pass.dump, text());
+    verify();
+  }
+  return *this;
+}
+
+Compilation& Compilation::finish(const MemoryChoices& choices, const DumpSink& dump) {
+  plan.recomputed = choices.recomputed;
+  state_options_ = choices.state;
+  return run_through(table().back().name, dump);
+}
+
+void Compilation::verify() const {
+  for (const Pass& pass : table().first(done_)) {
+    if (pass.verify != nullptr) pass.verify(*this);
+  }
+}
+
+std::string Compilation::text() const {
+  if (!program.pp_ranks.empty()) return to_string(program);
+  if (done_ > 0 && table()[done_ - 1].name == "place")
+    return to_string(plan, graph) + to_string(placement, graph, plan.mesh);
+  const bool has_specs = std::ranges::count(table().first(done_), "insert_reshards", &Pass::name) > 0;
+  return to_string(graph, has_specs ? &plan.mesh : nullptr);
+}
+
+Program compile(const Graph& forward, const Plan& plan, Passes passes, const DumpSink& dump) {
+  Compilation compilation(forward, plan, passes);
+  compilation.finish({plan.recomputed}, dump).verify();
+  return std::move(compilation.program);
+}
+
+Graph shard_graph(const Graph& forward, const Plan& plan) {
+  return std::move(Compilation(forward, plan, Passes::kForwardAndBackward).shard().graph);
 }
 
 }  // namespace weft

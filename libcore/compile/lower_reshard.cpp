@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "graph/ops/rearrange.hpp"
-
 // A step sees its tensor as a box whose sides are the step's axes and what those leave of each dimension. To gather
 // [4, 3] over an axis of 2 into [4, 6], the collective gives the order (axis, 4, 3), and the result needs (4, axis, 3).
 
@@ -77,12 +75,6 @@ Rearrange reordering(const Order& from, const Order& to) {
   return op;
 }
 
-Instruction copy(Rearrange op, const Operand& input, const Operand& output, const Axes& axes = {}) {
-  return Compute{std::make_shared<Rearrange>(std::move(op)),
-                 {input.view(0, {input.type.elements()})},
-                 {output.view(0, {1, output.type.elements()}, {{axes, {}}, {}})}};
-}
-
 /// The ranks of the group that rank 0 is in, by place. Every group of the step is alike.
 std::vector<int> first_group(const ReshardStep& step, const Mesh& mesh) { return Group{step.axes}.ranks_with(mesh, 0); }
 
@@ -100,7 +92,7 @@ Instruction lower_local(const ReshardStep& step, const Box& box, const Mesh& mes
     }
     op.starts.push_back(start);
   }
-  return copy(std::move(op), input, output, step.axes);
+  return rearranged(std::move(op), input, output, step.axes);
 }
 
 /// Pairs the ranks that hold each shard with those that need it, in order.
@@ -119,14 +111,20 @@ std::vector<int> sources_of(const ReshardStep& step, const Mesh& mesh, const Sha
 
 }  // namespace
 
+Instruction rearranged(Rearrange op, const Operand& input, const Operand& output, const Axes& axes) {
+  return Compute{std::make_shared<Rearrange>(std::move(op)),
+                 {input.view(0, {input.type.elements()})},
+                 {output.view(0, {1, output.type.elements()}, {{axes, {}}, {}})}};
+}
+
 Instruction plain_copy(const Operand& input, const Operand& output) {
   Rearrange whole;
   whole.run = input.type.elements();
-  return copy(whole, input, output);
+  return rearranged(whole, input, output);
 }
 
-Block lower_reshard(const ReshardStep& step, const Operand& input, const Operand& output, Program& program,
-                    Stage& stage) {
+InstructionList lower_reshard(const ReshardStep& step, const Operand& input, const Operand& output, Program& program,
+                              PipelineRank& pp_rank) {
   const Mesh& mesh = program.mesh;
   const Box box(step, mesh, input.type.shape, output.type.shape);
   if (!step.collective) return {lower_local(step, box, mesh, input, output)};
@@ -137,15 +135,15 @@ Block lower_reshard(const ReshardStep& step, const Operand& input, const Operand
   const CollectiveParts parts = parts_of(collective.kind, mesh.size(step.axes));
   const Rearrange dealing = parts.input > 1 ? reordering(box.joined(step.to), box.stacked()) : Rearrange();
   const Rearrange joining = parts.output > 1 ? reordering(box.stacked(), box.joined(step.from)) : Rearrange();
-  Block block;
+  InstructionList list;
   if (!dealing.loops.empty()) {
-    collective.input = stage.add_buffer("parts", Pool::kScratch, input.type);
-    block.push_back(copy(dealing, input, collective.input));
+    collective.input = pp_rank.add_buffer("parts", Pool::kScratch, input.type);
+    list.push_back(rearranged(dealing, input, collective.input));
   }
-  if (!joining.loops.empty()) collective.output = stage.add_buffer("parts", Pool::kScratch, output.type);
-  block.emplace_back(collective);
-  if (!joining.loops.empty()) block.push_back(copy(joining, collective.output, output));
-  return block;
+  if (!joining.loops.empty()) collective.output = pp_rank.add_buffer("parts", Pool::kScratch, output.type);
+  list.emplace_back(collective);
+  if (!joining.loops.empty()) list.push_back(rearranged(joining, collective.output, output));
+  return list;
 }
 
 }  // namespace weft

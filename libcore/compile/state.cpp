@@ -6,16 +6,17 @@
 #include <utility>
 
 #include "memory/chunking.hpp"
+#include "optimizer/optimizer.hpp"
 
 namespace weft {
 namespace {
 
-void add_chunk_buffers(const ChunkPlan& wanted, const TensorType& whole, bool has_masters, bool is_trained,
-                       Stage& stage) {
-  Chunk& chunk = stage.chunks.back();
+void add_chunk_buffers(const ChunkPlan& wanted, const TensorType& whole, const Optimizer* optimizer,
+                       PipelineRank& pp_rank) {
+  Chunk& chunk = pp_rank.chunks.back();
   const int64_t part = whole.elements() / chunk.shards;
-  const auto add = [&](const char* name, Pool pool, DType dtype, int64_t elements) {
-    return stage.add_buffer(fmt::format("{}.{}", name, stage.chunks.size() - 1), pool, {dtype, {elements}});
+  const auto add = [&](std::string_view name, Pool pool, DType dtype, int64_t elements) {
+    return pp_rank.add_buffer(fmt::format("{}.{}", name, pp_rank.chunks.size() - 1), pool, {dtype, {elements}});
   };
   const auto home = [&](Offload from) { return wanted.offload >= from ? Pool::kStore : Pool::kState; };
 
@@ -23,26 +24,28 @@ void add_chunk_buffers(const ChunkPlan& wanted, const TensorType& whole, bool ha
       add("weights", wanted.pools_weights ? Pool::kWeightBlocks : Pool::kState, whole.dtype, whole.elements());
   chunk.weight = wanted.pools_weights ? add("own_weights", home(Offload::kAll), whole.dtype, part)
                                       : chunk.own_part(chunk.whole_weights);
-  if (!has_masters) return;
+  if (optimizer == nullptr) return;
   chunk.master =
       whole.dtype == DType::kF32 ? chunk.weight : add("masters", home(Offload::kOptimizer), DType::kF32, part);
-  if (!is_trained) return;
+  const Parameter& any = pp_rank.parameters.back().parameter;
+  if (any.is_frozen) return;
   chunk.whole_gradients =
       add("gradients", wanted.pools_gradients ? Pool::kGradientBlocks : Pool::kState, DType::kF32, whole.elements());
   chunk.gradient = wanted.pools_gradients ? add("own_gradients", home(Offload::kAll), DType::kF32, part)
                                           : chunk.own_part(chunk.whole_gradients);
-  chunk.first_moment = add("first_moments", home(Offload::kOptimizer), DType::kF32, part);
-  chunk.second_moment = add("second_moments", home(Offload::kOptimizer), DType::kF32, part);
+  for (const std::string& slot : optimizer->rule_for(any).slots())
+    chunk.slots.emplace_back(slot, add(slot, home(Offload::kOptimizer), DType::kF32, part));
 }
 
 /// Closes up the group's parameters from where its first starts. The padding of all of them then comes last.
-void close_up(const WeightGroup& group, const std::map<int, int>& shard_of, Stage& stage) {
-  const ParameterShard& lead = stage.parameters[shard_of.at(group.parameters.front())];
+void close_up(const WeightGroup& group, const std::map<int, int>& shard_of, PipelineRank& pp_rank) {
+  const ParameterShard& lead = pp_rank.parameters[shard_of.at(group.parameters.front())];
   const int64_t rows = product_of(std::span(lead.weight.type.shape).first(group.row_dims));
   int64_t stride = 0;
-  for (const int index : group.parameters) stride += stage.parameters[shard_of.at(index)].weight.type.elements() / rows;
+  for (const int index : group.parameters)
+    stride += pp_rank.parameters[shard_of.at(index)].weight.type.elements() / rows;
   for (int64_t first = lead.first; const int index : group.parameters) {
-    ParameterShard& shard = stage.parameters[shard_of.at(index)];
+    ParameterShard& shard = pp_rank.parameters[shard_of.at(index)];
     const int64_t width = shard.weight.type.elements() / rows;
     for (Operand* operand : {&shard.weight, &shard.gradient}) {
       operand->offset = first * size_of(operand->type.dtype);
@@ -54,33 +57,33 @@ void close_up(const WeightGroup& group, const std::map<int, int>& shard_of, Stag
 
 }  // namespace
 
-std::map<int, int> lay_out_state(const Graph& graph, const Plan& plan, int rank, Stage& stage) {
+std::map<int, int> lay_out_state(const Graph& graph, const Plan& plan, int rank, PipelineRank& pp_rank) {
   const StatePlan& state = plan.state.at(rank);
-  stage.totals = stage.add_buffer("totals", Pool::kState, {DType::kF64, {3}});
-  stage.weight_blocks = state.weight_blocks;
-  stage.gradient_blocks = state.gradient_blocks;
+  pp_rank.totals = pp_rank.add_buffer("totals", Pool::kState, {DType::kF64, {1 + count_of(graph.totals)}});
+  pp_rank.weight_blocks = state.weight_blocks;
+  pp_rank.gradient_blocks = state.gradient_blocks;
   const auto any_parameter = std::ranges::find(graph.values, Source::kParameter, &Value::source);
   std::map<int, int> shard_of;
   for (const ChunkPlan& wanted : state.chunks) {
-    Chunk& chunk = stage.chunks.emplace_back(Chunk{{}, wanted.shards});
-    const bool is_home = wanted.stages.empty() || wanted.stages.front() == rank;
+    Chunk& chunk = pp_rank.chunks.emplace_back(Chunk{{}, wanted.shards});
+    const bool is_home = wanted.pp_ranks.empty() || wanted.pp_ranks.front() == rank;
     int64_t elements = 0;
     for (const int index : wanted.parameters) {
-      chunk.parameters.push_back(shard_of[index] = count_of(stage.parameters));
-      stage.parameters.push_back({graph.parameters[index], is_home, count_of(stage.chunks) - 1, elements});
+      chunk.parameters.push_back(shard_of[index] = count_of(pp_rank.parameters));
+      pp_rank.parameters.push_back({graph.parameters[index], is_home, count_of(pp_rank.chunks) - 1, elements});
       elements += room_of(graph, plan, index);
     }
     add_chunk_buffers(wanted, {any_parameter->type.dtype, {round_up(elements, kParameterAlignment * chunk.shards)}},
-                      plan.optimizer_state, !stage.parameters.back().parameter.is_frozen, stage);
+                      plan.optimizer.get(), pp_rank);
     for (const int index : wanted.parameters) {
-      ParameterShard& shard = stage.parameters[shard_of[index]];
+      ParameterShard& shard = pp_rank.parameters[shard_of[index]];
       const ShardSpec& spec = plan.parameter_specs[index];
       const Shape shape = local_shape(shard.parameter.shape(), spec, plan.mesh);
       shard.weight = chunk.whole_weights.view(shard.first, shape, spec);
       if (chunk.whole_gradients.present()) shard.gradient = chunk.whole_gradients.view(shard.first, shape, spec);
     }
   }
-  for (const WeightGroup& group : state.groups) close_up(group, shard_of, stage);
+  for (const WeightGroup& group : state.groups) close_up(group, shard_of, pp_rank);
   return shard_of;
 }
 

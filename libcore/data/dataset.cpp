@@ -56,8 +56,8 @@ void check_bytes_are_tokens(const MappedText& file, int64_t vocabulary) {
 /// All that decides rows, but for the files, the tokenizer and seq_len.
 uint64_t identity_of(const RowLimits& limits) {
   const Task& task = limits.task;
-  return index_key("limits", limits.vocabulary, task.kind, task.labels, task.token_types, limits.columns,
-                   limits.label_names, limits.may_lack_labels);
+  return index_key("limits", limits.vocabulary, std::string(task.facts().name), task.labels, task.token_types,
+                   limits.columns, limits.label_names, limits.may_lack_labels);
 }
 
 }  // namespace
@@ -80,7 +80,7 @@ class Dataset::Reader {
   void read(const DataFile& file, const Path& source) {
     ++dataset_.files_;
     std::optional<ArrayScan> array =
-        index_.get(index_key("array", file.identity, limits_.vocabulary, limits_.task.kind), [&] {
+        index_.get(index_key("array", file.identity, limits_.vocabulary, std::string(limits_.task.facts().name)), [&] {
           return scan_array(file.path, key_, limits_, [&](const TokenFile& header) { check_tokenizer(header, file); });
         });
     if (!array) return read_text(file);
@@ -149,7 +149,7 @@ class Dataset::Reader {
   }
 
   void count_classes(const RowSource& source) {
-    if (limits_.task.kind != TaskKind::kClassification) return;
+    if (!limits_.task.facts().labels_rows) return;
     std::vector<int64_t>& all = dataset_.class_counts_;
     all.resize(limits_.task.labels + 1);
     all.back() += source.rows();

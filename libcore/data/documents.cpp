@@ -14,7 +14,7 @@ namespace weft {
 namespace {
 
 /// What one thread takes at a time: whole lines of JSON, or a part of a text file.
-struct Block {
+struct TextRun {
   std::string file, text;
   int64_t first_line, file_bytes;
   bool is_json, starts, ends;
@@ -41,7 +41,7 @@ class Pipeline {
     std::string text;
     stream.append_to(text);
     const bool is_json = path == "-" || holds_json_lines(path, text, options_.text_column);
-    if (is_json || is_own_turn())
+    if (is_json || is_own_shard())
       read_blocks(stream, std::move(text), is_json, is_json ? 0 : File::open_input(path, "an input").size());
     bytes_before_ += stream.bytes_read();
   }
@@ -59,7 +59,7 @@ class Pipeline {
   }
 
  private:
-  bool is_own_turn() { return turns_++ % options_.shards == options_.shard; }
+  bool is_own_shard() { return dealt_++ % options_.shards == options_.shard; }
 
   void read_blocks(TextStream& stream, std::string text, bool is_json, int64_t file_bytes) {
     int64_t line = 1;
@@ -75,16 +75,16 @@ class Pipeline {
       if (cut == 0 && std::ssize(text) > kLongestJsonLine)
         refuse("{}:{}: has over {} without a break; split it", stream.name(), line, format_bytes(kLongestJsonLine));
       if (cut == 0 && (has_more || starts || is_json)) continue;
-      Block block{stream.name(), text.substr(0, cut),          line,     file_bytes,
-                  is_json,       std::exchange(starts, false), !has_more};
+      TextRun block{stream.name(), text.substr(0, cut),          line,     file_bytes,
+                    is_json,       std::exchange(starts, false), !has_more};
       text.erase(0, cut);
       line += std::ranges::count(block.text, '\n');
-      if (!is_json || is_own_turn()) submit(std::move(block));
+      if (!is_json || is_own_shard()) submit(std::move(block));
     }
   }
 
   /// Each block in flight has an encoder of its own.
-  void submit(Block block) {
+  void submit(TextRun block) {
     const size_t most = options_.threads + 1;
     drain(most - 1);
     if (encoders_.size() < most) encoders_.emplace_back(tokenizer_);
@@ -105,7 +105,7 @@ class Pipeline {
     if (closing.empty() || closing.back() != end_of_text_) all.push_back(end_of_text_);
   }
 
-  Encoded encode(const Block& block, Encoder& encoder) const {
+  Encoded encode(const TextRun& block, Encoder& encoder) const {
     Encoded done{{}, {}, block.file_bytes};
     const auto add = [&](std::string_view text, int64_t line, bool starts, bool ends) {
       Ids own;
@@ -137,7 +137,7 @@ class Pipeline {
   const std::function<void(const Passage&)>& sink_;
   int32_t end_of_text_;
   Encoder seams_;
-  int64_t turns_ = 0, bytes_before_ = 0;
+  int64_t dealt_ = 0, bytes_before_ = 0;
   size_t submitted_ = 0;
   std::deque<Encoder> encoders_;
   std::deque<std::future<Encoded>> working_;  // last, so that its threads end first

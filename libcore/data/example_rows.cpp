@@ -16,16 +16,11 @@ Row part_of(const Row& row, int64_t first, int64_t end) {
   return {own(row.tokens), own(row.targets), own(row.token_types), row.awaits_masking};
 }
 
-/// As if the line had held only seq_len tokens. A causal model's targets then move back by one.
-void cut_and_shift(Row& row, const RowLimits& limits) {
+/// As if the line had held only seq_len tokens.
+void cut_and_align(Row& row, const RowLimits& limits) {
   for (std::vector<int32_t>* values : {&row.tokens, &row.targets, &row.token_types, &row.segments})
     values->resize(std::min<size_t>(values->size(), limits.seq_len));
-  if (limits.task.kind != TaskKind::kNextToken || row.targets.empty()) return;
-  row.targets.erase(row.targets.begin());
-  row.targets.push_back(kNoTarget);
-  for (size_t at = 1; at < row.segments.size(); ++at) {
-    if (row.segments[at] != row.segments[at - 1]) row.targets[at - 1] = kNoTarget;
-  }
+  limits.task.objective->align_targets(row);
 }
 
 struct Place {
@@ -97,11 +92,11 @@ class ExampleScanner {
   void add(Place place, Row& row, bool was_cut) {
     was_cut = was_cut || std::ssize(row.tokens) > limits_.seq_len;
     scan_.longest = std::max({scan_.longest, std::ssize(row.tokens), was_cut ? limits_.seq_len + 1 : 0});
-    cut_and_shift(row, limits_);
+    cut_and_align(row, limits_);
     scan_.tokens += std::ssize(row.tokens);
     const int32_t none = row.awaits_masking ? kNeverMasked : kNoTarget;
     const bool has_targets = std::ranges::any_of(row.targets, [&](int32_t target) { return target != none; });
-    if (limits_.task.kind == TaskKind::kClassification && has_targets) ++scan_.class_counts.at(row.targets.front());
+    if (limits_.task.facts().labels_rows && has_targets) ++scan_.class_counts.at(row.targets.front());
     scan_.too_long += was_cut ? 1 : 0;
     scan_.emptied += was_cut && !has_targets ? 1 : 0;
     scan_.awaits_masking = scan_.awaits_masking || row.awaits_masking;
@@ -150,7 +145,7 @@ class ExampleRows final : public RowSource {
     const bool has_part = std::ssize(row.tokens) >= place.end;
     if (has_part && place.end > 0) row = part_of(row, place.first, place.end);
     if (record.has("id")) row.id = record.object["id"].dump();
-    cut_and_shift(row, limits_);
+    cut_and_align(row, limits_);
     if (!has_part || std::ssize(row.tokens) != std::abs(place.tokens))
       refuse("{}: has changed during the run; restore it, and launch again", record.place());
     return row;

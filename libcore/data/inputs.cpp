@@ -3,6 +3,7 @@
 #include <glob.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 #include <memory>
 #include <nlohmann/json.hpp>
 
@@ -16,12 +17,9 @@ namespace {
 std::string glob_pattern(const Path& path) {
   Path existing = path.parent_path();
   while (existing.has_relative_path() && !is_present(existing)) existing = existing.parent_path();
-  std::string pattern;
-  for (const char letter : existing.string()) {
-    if (std::string_view("\\*?[").find(letter) != std::string_view::npos) pattern += '\\';
-    pattern += letter;
-  }
-  return pattern + path.string().substr(existing.string().size());
+  std::string literal = existing.string();
+  for (const std::string special : {"\\", "*", "?", "["}) boost::replace_all(literal, special, "\\" + special);
+  return literal + path.string().substr(existing.string().size());
 }
 
 std::vector<Path> matches_of(const Path& path, const std::string& role) {
@@ -36,36 +34,38 @@ std::vector<Path> matches_of(const Path& path, const std::string& role) {
   return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
 }
 
-struct Listing {
-  const std::function<bool(const Path&)>& takes;
-  std::vector<Path> files = {};
-  bool has_passed_over = false;
-};
-
-void add_files(const Path& path, int depth, Listing& listing) {
-  if (listing.takes && !listing.takes(path)) {
-    listing.has_passed_over = true;
-    return;
-  }
-  if (!is_folder(path)) return listing.files.push_back(path);
-  if (depth == kDeepestFolder)
-    refuse("{}: lies over {} folders deep; check for a link to a folder above it", path.string(), kDeepestFolder);
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(path, error)) {
-    if (!entry.path().filename().string().starts_with('.')) add_files(entry.path(), depth + 1, listing);
-  }
-  if (is_io_error(error.value())) throw IoError(fmt::format("{}: cannot list it: {}", path.string(), error.message()));
-  if (error) refuse("{}: cannot list it: {}; check its permissions", path.string(), error.message());
-}
-
 }  // namespace
 
 std::vector<Path> files_named_by(const Path& path, const std::string& role,
                                  const std::function<bool(const Path&)>& takes) {
-  Listing listing{takes};
-  for (const Path& match : matches_of(path, role)) add_files(match, 0, listing);
-  std::vector<Path>& all = listing.files;
-  if (all.empty() && !listing.has_passed_over) refuse("{}: holds no files for {}; check the path", path.string(), role);
+  namespace fs = std::filesystem;
+  std::vector<Path> all;
+  bool has_passed_over = false;
+  // Returns whether it is a folder to go into.
+  const auto meet = [&](const Path& found) {
+    const bool is_taken = !takes || takes(found);
+    has_passed_over = has_passed_over || !is_taken;
+    if (!is_taken || is_folder(found)) return is_taken;
+    all.push_back(found);
+    return false;
+  };
+  for (Path last : matches_of(path, role)) {
+    if (!meet(last)) continue;
+    std::error_code error;
+    for (fs::recursive_directory_iterator walk(last, fs::directory_options::follow_directory_symlink, error);
+         !error && walk != end(walk); walk.increment(error)) {
+      last = walk->path();
+      if (last.filename().string().starts_with('.') || !meet(last)) {
+        walk.disable_recursion_pending();
+      } else if (walk.depth() + 1 == kDeepestFolder) {
+        refuse("{}: lies over {} folders deep; check for a link to a folder above it", last.string(), kDeepestFolder);
+      }
+    }
+    if (is_io_error(error.value()))
+      throw IoError(fmt::format("{}: cannot list it: {}", last.string(), error.message()));
+    if (error) refuse("{}: cannot list it: {}; check its permissions", last.string(), error.message());
+  }
+  if (all.empty() && !has_passed_over) refuse("{}: holds no files for {}; check the path", path.string(), role);
   std::ranges::sort(all);
   std::vector<Path> files;
   std::ranges::copy_if(all, std::back_inserter(files), [&](const Path& file) {

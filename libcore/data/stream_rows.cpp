@@ -25,8 +25,9 @@ class StreamRows final : public RowSource {
         read_(std::move(read)),
         ends_(std::move(ends)),
         seq_len_(limits.seq_len),
-        lookahead_(limits.task.kind == TaskKind::kNextToken ? 1 : 0) {
-    if (limits.task.kind == TaskKind::kClassification)
+        objective_(*limits.task.objective),
+        lookahead_(objective_.facts.lookahead) {
+    if (limits.task.facts().labels_rows)
       refuse(
           R"({}: is plain text, but a classifier needs labels; give CSV, or JSON Lines of {{"text": "...", "label": "..."}})",
           name);
@@ -36,16 +37,15 @@ class StreamRows final : public RowSource {
   [[nodiscard]] bool has_targets() const override { return rows() > 0; }
   [[nodiscard]] int64_t tokens() const override { return std::max<int64_t>(0, tokens_ - lookahead_); }
   [[nodiscard]] const std::string& name() const override { return name_; }
-  [[nodiscard]] bool awaits_masking() const override { return lookahead_ == 0; }
+  [[nodiscard]] bool awaits_masking() const override { return objective_.facts.hides_tokens; }
   [[nodiscard]] bool is_stream() const override { return true; }
   [[nodiscard]] bool is_packed() const override { return ends_.count > 1; }
 
   [[nodiscard]] Row row(int64_t index) const override {
-    const Ids ids = read_(index * seq_len_, std::min(seq_len_ + lookahead_, tokens_ - index * seq_len_));
-    Row row{{ids.begin(), ids.end() - lookahead_},
-            awaits_masking() ? Ids(ids.size(), kNoTarget) : Ids(ids.begin() + 1, ids.end()),
-            {},
-            awaits_masking()};
+    Row row{read_(index * seq_len_, std::min(seq_len_ + lookahead_, tokens_ - index * seq_len_)), {}};
+    objective_.set_targets(row, {});
+    objective_.align_targets(row);
+    for (Ids* values : {&row.tokens, &row.targets}) values->resize(values->size() - lookahead_);
     if (is_packed()) divide(row, index * seq_len_);
     return row;
   }
@@ -77,7 +77,8 @@ class StreamRows final : public RowSource {
   Read read_;
   DocumentEnds ends_;
   int64_t seq_len_;
-  int64_t lookahead_;  ///< the tokens past a row that its targets need
+  const Objective& objective_;
+  int64_t lookahead_;
 };
 
 }  // namespace

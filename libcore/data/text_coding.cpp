@@ -1,7 +1,7 @@
 #include "base/error.hpp"
 #include "data/source.hpp"
+#include "hf/config.hpp"
 #include "io/file_identity.hpp"
-#include "model/config.hpp"
 
 namespace weft {
 

@@ -36,7 +36,7 @@ bool is_dialogue(const Record& record, const Columns& columns) {
 }
 
 bool is_document(const Record& record, const RowLimits& limits) {
-  return limits.task.kind != TaskKind::kClassification && record.has(limits.columns.text) && !record.has("input_ids") &&
+  return !limits.task.facts().labels_rows && record.has(limits.columns.text) && !record.has("input_ids") &&
          !record.has("messages") && !record.has("completion");
 }
 
@@ -88,7 +88,7 @@ Row ExampleEncoder::chat_row(const Record& record) {
 
 Row ExampleEncoder::text_row(const Record& record, bool& was_cut) {
   const Columns& columns = limits_.columns;
-  const bool classifies = limits_.task.kind == TaskKind::kClassification;
+  const bool classifies = limits_.task.facts().labels_rows;
   Ids first =
       encode(record.text(columns.text,
                          classifies ? "name the text's column in data.text_column"
@@ -115,17 +115,15 @@ Row ExampleEncoder::text_row(const Record& record, bool& was_cut) {
   }
   Framed whole = framed(first, is_pair ? &second : nullptr);
   if (limits_.task.token_types < 2) whole.types.clear();
-  const bool predicts_next = limits_.task.kind == TaskKind::kNextToken;
-  Row row{whole.ids, predicts_next ? whole.ids : Ids(whole.ids.size(), kNoTarget), whole.types,
-          !predicts_next && !classifies};
+  Row row{whole.ids, {}, whole.types};
   if (classifies && row.tokens.empty()) refuse("{}: the row has no tokens to classify; remove it", record.place());
-  if (classifies) row.targets.front() = label_of(record, limits_);
+  limits_.task.objective->set_targets(row, {.label = classifies ? label_of(record, limits_) : kNoTarget});
   return row;
 }
 
 Row ExampleEncoder::row(const Record& record, bool& was_cut) {
-  const bool is_answered = is_dialogue(record, limits_.columns) && limits_.task.kind != TaskKind::kClassification;
-  if (is_answered && limits_.task.kind == TaskKind::kMaskedTokens)
+  const bool is_answered = is_dialogue(record, limits_.columns) && !limits_.task.facts().labels_rows;
+  if (is_answered && !limits_.task.facts().writes_text)
     refuse("{}: is a row for a model that writes text, and this one does not; give text", record.place());
   (is_answered ? check_dialogue_fields : check_text_fields)(record);
   Row row =

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
@@ -7,7 +6,6 @@
 #include "data/examples.hpp"
 #include "data/fields.hpp"
 #include "data/labels.hpp"
-#include "graph/graph.hpp"
 
 namespace weft {
 namespace {
@@ -20,34 +18,34 @@ class Line {
 
   /// The whole row, without the tokens that attention_mask hides. Its targets line up with its tokens.
   [[nodiscard]] Row row(const RowLimits& limits) const {
-    const TaskKind task = limits.task.kind;
-    if (!limits.columns.label.empty() && has("label") && task != TaskKind::kClassification) {
+    const Objective::Facts& objective = limits.task.facts();
+    if (!limits.columns.label.empty() && has("label") && !objective.labels_rows) {
       refuse("{}: label is for classification, but this model predicts tokens; {}", place_,
-             task == TaskKind::kNextToken ? "use labels, or remove it" : "set model.labels to the number of labels");
+             objective.writes_text ? "use labels, or remove it" : "set model.labels to the number of labels");
     }
     check_id_fields(record_);
-    Row row;
-    row.awaits_masking = task == TaskKind::kMaskedTokens && !has("labels");
-    const bool has_token_labels = task != TaskKind::kClassification && !row.awaits_masking;
-    const char* labels = has("labels") ? "labels" : "input_ids";
+    const bool has_token_labels = !objective.labels_rows && has("labels");
     const std::vector<bool> is_kept = flags("attention_mask", true);
-    const std::vector<bool> may_be_target = possible_targets(task, row.awaits_masking);
+    const std::vector<bool> may_be_target = possible_targets(objective);
     const bool has_types = has("token_type_ids");
+    Row row;
+    Annotations given;
     for (size_t i = 0; i < length_; ++i) {
       if (!is_kept[i]) continue;
-      const int64_t label = has_token_labels ? number(labels, i) : kNoTarget;
+      const int64_t label = has_token_labels ? number("labels", i) : kNoTarget;
       row.tokens.push_back(checked_id("input_ids", i, number("input_ids", i), limits.vocabulary));
       if (label != kNoTarget) checked_id("labels", i, label, limits.vocabulary);
+      if (has_token_labels) given.token_labels.push_back(static_cast<int32_t>(label));
       row.token_types.push_back(has_types ? checked_type(i, limits.task.token_types) : 0);
-      row.targets.push_back(may_be_target[i] ? static_cast<int32_t>(label)
-                                             : (row.awaits_masking ? kNeverMasked : kNoTarget));
+      given.may_be_target.push_back(may_be_target[i]);
     }
     row.segments = segments(is_kept);
-    if (task != TaskKind::kClassification) return row;
-    if (row.tokens.empty()) refuse("{}: the row has no tokens to classify; remove it", place_);
-    if (!row.segments.empty()) refuse("{}: the row packs several, but has one label; give each its own line", place_);
-    const int32_t label = label_of(record_, limits);
-    row.targets.front() = row_has_weight(record_) ? label : kNoTarget;
+    if (objective.labels_rows) {
+      if (row.tokens.empty()) refuse("{}: the row has no tokens to classify; remove it", place_);
+      if (!row.segments.empty()) refuse("{}: the row packs several, but has one label; give each its own line", place_);
+      given.label = label_of(record_, limits);
+    }
+    limits.task.objective->set_targets(row, given);
     return row;
   }
 
@@ -86,17 +84,17 @@ class Line {
   }
 
   /// Those that every mask allows.
-  [[nodiscard]] std::vector<bool> possible_targets(TaskKind task, bool awaits_masking) const {
+  [[nodiscard]] std::vector<bool> possible_targets(const Objective::Facts& objective) const {
     std::vector<bool> allowed(length_, row_has_weight(record_));
     const auto narrow = [&](const char* key, bool wanted) {
       if (!has(key)) return;
-      if (task == TaskKind::kClassification)
+      if (objective.labels_rows)
         refuse("{}: {} chooses tokens to predict, which a classifier does not; remove it", place_, key);
       const std::vector<bool> own = flags(key, wanted);
       for (size_t i = 0; i < length_; ++i) allowed[i] = allowed[i] && own[i] == wanted;
     };
     for (const char* key : kTargetMaskKeys) narrow(key, true);
-    if (awaits_masking) narrow("special_tokens_mask", false);
+    if (objective.hides_tokens && !has("labels")) narrow("special_tokens_mask", false);
     return allowed;
   }
 

@@ -7,35 +7,38 @@ namespace weft {
 /// What an op sees while it writes its gradient.
 class Gradient : public Builder {
  public:
-  Gradient(Graph& graph, Node forward, ValueId incoming)
+  /// `incoming` has the gradient of each output, or kNone.
+  Gradient(Graph& graph, Node forward, Values incoming)
       : Builder(graph, forward.unit, forward.origin),
         forward_(std::move(forward)),
-        incoming_(incoming),
+        incoming_(std::move(incoming)),
+        is_taken_(incoming_.size()),
         given_(forward_.inputs.size(), kNone) {}
 
   [[nodiscard]] const Values& inputs() const { return forward_.inputs; }
   [[nodiscard]] ValueId input(int index) const { return forward_.inputs.at(index); }
   [[nodiscard]] ValueId output(int index) const { return forward_.outputs.at(index); }
-  /// The gradient of the op's first output. Further outputs are statistics, and have none.
-  [[nodiscard]] ValueId incoming() const { return incoming_; }
 
+  /// The gradient of an output; kNone if nothing reads that.
+  ValueId incoming(int output = 0);
+  /// The gradient of an output that is a loss, which is its weight among the graph's totals; 0 for any other.
+  float loss_weight(int output);
   void give(int input, ValueId gradient) { given_.at(input) = gradient; }
-  [[nodiscard]] const Values& given() const { return given_; }
+  /// For an op whose gradient op computes a total too, which leaves the forward node dead.
+  void replace_total(int output, ValueId value);
 
-  /// For a loss whose gradient op computes the loss too, which leaves the forward node dead.
-  void replace_result(ValueId loss) { graph().result = loss; }
+  /// By input. Fails if the op has ignored the gradient of one of its outputs.
+  [[nodiscard]] const Values& given() const;
 
  private:
   Node forward_;
-  ValueId incoming_;
+  Values incoming_;
+  std::vector<bool> is_taken_;
   Values given_;
 };
 
-/// Adds the backward pass of a graph whose result is a loss, and lists the parameters' gradients.
-/// For any other result, `result_gradient` is the gradient to start from.
+/// Adds the backward pass of the weighted sum of a graph's losses, and lists the parameters' gradients.
+/// For a graph without losses, `result_gradient` is the gradient to start from.
 Graph differentiate(Graph graph, ValueId result_gradient = kNone);
-
-/// Moves the nodes that compute nothing but parameters' gradients to a phase of their own.
-Graph separate_weight_gradients(Graph graph);
 
 }  // namespace weft

@@ -33,6 +33,9 @@ class Builder {
     return emit_all(std::move(op), std::move(inputs)).front();
   }
 
+  ValueId input_of(const BatchInput& input, Shape shape) { return graph_.add_input(input, std::move(shape)); }
+  void add_total(Total total) { graph_.totals.push_back(std::move(total)); }
+
   [[nodiscard]] TensorType type(ValueId id) const { return graph_.values.at(id).type; }
 
  protected:

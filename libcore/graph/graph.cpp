@@ -12,7 +12,7 @@ namespace {
 std::string value_name(const Graph& graph, ValueId id) {
   const Value& value = graph.values[id];
   switch (value.source) {
-    case Source::kBatch: return std::string(to_string(static_cast<BatchInput>(value.index)));
+    case Source::kBatch: return std::string(graph.inputs[value.index].first.name);
     case Source::kParameter: return graph.parameters[value.index].name;
     case Source::kConstant: return graph.constants[value.index].name;
     default: return fmt::format("%{}", id);
@@ -36,11 +36,6 @@ std::string node_line(const Graph& graph, const Node& node, const Mesh* mesh) {
 }
 
 }  // namespace
-
-std::string_view to_string(BatchInput input) {
-  constexpr std::array kNames{"tokens", "positions", "segments", "targets", "token_types", "rows"};
-  return kNames.at(static_cast<size_t>(input));
-}
 
 Values Node::reads() const {
   Values all = inputs;
@@ -71,6 +66,14 @@ Types local_types(const Graph& graph, const Mesh& mesh, const Values& ids) {
 ValueId Graph::add_value(Value value) {
   values.push_back(std::move(value));
   return count_of(values) - 1;
+}
+
+ValueId Graph::add_input(const BatchInput& input, Shape shape) {
+  for (const auto& [known, id] : inputs) {
+    if (known == input) return id;
+  }
+  return inputs.emplace_back(input, add_value({{input.dtype, std::move(shape)}, Source::kBatch, count_of(inputs)}))
+      .second;
 }
 
 Values Graph::add_node(Node node) {
@@ -104,6 +107,7 @@ std::vector<int> Graph::use_counts() const {
     for (const ValueId id : node.reads()) ++uses[id];
   }
   for (const GradientTerm& term : gradients) ++uses[term.value];
+  for (const Total& total : totals) ++uses[total.value];
   ++uses.at(result);
   return uses;
 }
@@ -136,6 +140,7 @@ void verify(const Graph& graph) {
     }
   }
   check_ready(graph.result, "the result");
+  for (const Total& total : graph.totals) check_ready(total.value, total.name);
   for (const GradientTerm& term : graph.gradients) {
     const Parameter& parameter = graph.parameters.at(term.parameter);
     check_ready(term.value, parameter.name);
@@ -157,7 +162,8 @@ std::string to_string(const Graph& graph, const Mesh* mesh) {
     text += node_line(graph, node, mesh);
     previous = &node;
   }
-  text += fmt::format("result: %{}\n", graph.result);
+  if (graph.totals.empty()) text += fmt::format("result: %{}\n", graph.result);
+  for (const Total& total : graph.totals) text += fmt::format("{} += %{}\n", total.name, total.value);
   for (const GradientTerm& term : graph.gradients) {
     text += fmt::format("gradient of {} += %{}\n", graph.parameters[term.parameter].name, term.value);
   }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/batch_input.hpp"
 #include "graph/op.hpp"
 #include "graph/parameter.hpp"
 #include "mesh/shard_spec.hpp"
@@ -13,19 +14,6 @@ namespace weft {
 using ValueId = int;
 using Values = std::vector<ValueId>;
 inline constexpr int kNone = -1;
-
-/// What a microbatch carries. All are int32 and [batch, seq], except kRows, which is [batch].
-enum class BatchInput : uint8_t {
-  kTokens,
-  kPositions,
-  kSegments,  ///< a token attends only within its run of equal ids; 0 marks padding
-  kTargets,   ///< the token to predict here, or kNoTarget
-  kTokenTypes,
-  kRows,  ///< the row's place in the whole step, which keys its dropout
-};
-inline constexpr int32_t kNoTarget = -100;
-
-std::string_view to_string(BatchInput input);
 
 enum class Source : uint8_t { kNode, kBatch, kParameter, kConstant };
 enum class Phase : uint8_t {
@@ -37,7 +25,7 @@ enum class Phase : uint8_t {
 struct Value {
   TensorType type;  ///< at its global shape
   Source source = Source::kNode;
-  int index = kNone;    ///< which BatchInput, parameter or constant
+  int index = kNone;    ///< among the graph's inputs, parameters or constants
   ShardSpec spec = {};  ///< set when reshards are inserted
 };
 
@@ -60,6 +48,14 @@ struct GradientTerm {
   ValueId value = kNone;
 };
 
+/// A scalar that a step sums over its microbatches and ranks, and reports by name.
+struct Total {
+  std::string name;
+  ValueId value = kNone;
+  float loss_weight = 0;  ///< what it counts for in the gradient; 0 for a metric
+};
+inline constexpr const char* kLossName = "loss";
+
 /// The mesh axes that split each factor of one op.
 using FactorAxes = std::map<char, Axes>;
 
@@ -70,12 +66,14 @@ struct Graph {
   std::vector<int> layer_of_unit;
   Values layer_outputs;
   std::vector<int> split_markers;  ///< the layers that the model marks as ends of stages
+  std::vector<std::pair<BatchInput, ValueId>> inputs;
   std::vector<Parameter> parameters;
   std::vector<Constant> constants;
   std::vector<Value> values;
   std::vector<Node> nodes;
   std::vector<GradientTerm> gradients;
-  ValueId result = kNone;  ///< the summed loss, or the logits
+  std::vector<Total> totals;
+  ValueId result = kNone;  ///< the last layer's output: the first of the totals, or the logits
 
   /// Adds a unit to the last layer.
   int add_unit();
@@ -85,20 +83,22 @@ struct Graph {
   [[nodiscard]] std::string name_of(const Node& node) const;
 
   ValueId add_value(Value value);
+  /// Its value, which is added if it is new.
+  ValueId add_input(const BatchInput& input, Shape shape);
   /// Appends a node and gives it new output values.
   Values add_node(Node node);
 
   [[nodiscard]] Types types(const Values& ids) const;
   /// For each value, the node that computes it, or kNone.
   [[nodiscard]] std::vector<int> producers() const;
-  /// For each value, how often it is read by a node, or as a gradient or the result.
+  /// For each value, how often it is read by a node, or as a gradient, a total or the result.
   [[nodiscard]] std::vector<int> use_counts() const;
 };
 
 /// At the shapes that a rank holds, once the values have their specs.
 Types local_types(const Graph& graph, const Mesh& mesh, const Values& ids);
 
-/// Drops the nodes that neither the result nor a gradient depends on.
+/// Drops the nodes that no result, total or gradient depends on.
 void drop_dead_nodes(Graph& graph);
 
 /// Checks that values are computed once, before they are read, with the types that their ops state.

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "base/tensor_type.hpp"
-#include "graph/target.hpp"
 
 namespace weft {
 
@@ -83,8 +82,6 @@ class Op {
   [[nodiscard]] virtual bool multiplies_matrices() const { return false; }
   /// The bytes that it reads and writes: by default each operand once, and its first output again if it adds to that.
   [[nodiscard]] virtual double traffic(const Types& inputs, const Types& outputs, bool has_addend) const;
-  /// The scratch bytes that its kernel may use, at local shapes.
-  [[nodiscard]] virtual int64_t workspace(const Types& /*inputs*/, const Target& /*target*/) const { return 0; }
 };
 
 /// The size of every factor. Refuses inputs that don't fit the signature.

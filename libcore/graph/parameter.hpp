@@ -27,6 +27,7 @@ struct Storage {
   int row_dims = 1;
   int64_t first_row = 0;
   int64_t first_column = 0;
+  std::vector<std::string> slots = {};  ///< of a whole tensor: the names of its optimizer's state
 
   [[nodiscard]] int64_t rows() const { return shape.front(); }
   [[nodiscard]] int64_t columns() const { return shape.size() > 1 ? shape.back() : 1; }
@@ -44,7 +45,8 @@ struct Parameter {
   std::vector<NamedSize> dims;
   Storage storage;
   Initial initial;
-  bool is_frozen = false;  ///< then it has no gradient and no moments
+  bool is_frozen = false;        ///< then it has no gradient and no optimizer state
+  bool is_block_matrix = false;  ///< a matrix between the embeddings and the head
 
   [[nodiscard]] Shape shape() const {
     Shape sizes;

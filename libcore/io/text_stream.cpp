@@ -7,14 +7,12 @@
 
 #include <algorithm>
 
-#include "base/encoding.hpp"
 #include "base/error.hpp"
 #include "base/numbers.hpp"
 
 namespace weft {
 namespace {
 
-using namespace std::string_view_literals;
 using Source = TextStream::Source;
 
 constexpr size_t kBlockBytes = 1 << 18;
@@ -77,6 +75,8 @@ Source unpacking(const Source& source, std::string start, const std::string& nam
   };
 }
 
+// These call zlib and zstd themselves. libarchive does not check gzip's CRC, so it passes damaged text; and it refuses
+// the long windows of `zstd --long`.
 Source gzip_source(const Source& source, std::string start, const std::string& name) {
   const std::shared_ptr<z_stream> stream(new z_stream(), [](z_stream* own) {
     inflateEnd(own);
@@ -111,15 +111,6 @@ Source zstd_source(const Source& source, std::string start, const std::string& n
   });
 }
 
-/// The length of the raw text without a last character that more bytes could still complete.
-size_t whole_characters(std::string_view raw, std::string_view mark) {
-  if (mark.empty()) return complete_utf8_prefix(raw);
-  const size_t units = raw.size() - raw.size() % mark.size();
-  const bool is_half = mark.size() == 2 && units > 0 &&
-                       (static_cast<unsigned char>(raw[units - (mark[0] == '\xFF' ? 1 : 2)]) & 0xFCU) == 0xD8;
-  return units - (is_half ? 2 : 0);
-}
-
 }  // namespace
 
 bool is_compressed(std::string_view start) { return start.starts_with(kGzip) || is_zstd(start); }
@@ -133,7 +124,8 @@ std::string plain_extension(Path path) {
 TextStream::TextStream(const Path& path, std::string_view role)
     : name_(path == "-" ? "standard input" : path.string()),
       source_(path == "-" ? standard_input(bytes_read_) : file_source(path, role, bytes_read_)),
-      raw_(4, '\0') {
+      raw_(4, '\0'),
+      decoder_(name_) {
   raw_.resize(source_(raw_.data(), raw_.size()));
   if (raw_ == "PAR1")
     refuse("{}: is Parquet; pipe its rows to weft-data tokenize as JSON Lines, as docs/data.md shows", name_);
@@ -158,31 +150,8 @@ bool TextStream::append_to(std::string& text) {
   raw_.resize(kept + kBlockBytes);
   raw_.resize(kept + source_(&raw_[kept], kBlockBytes));
   has_ended_ = raw_.size() < kept + kBlockBytes;
-  for (const std::string_view mark : {"\xFF\xFE\0\0"sv, "\0\0\xFE\xFF"sv, "\xFF\xFE"sv, "\xFE\xFF"sv}) {
-    if (!has_begun_ && mark_.empty() && raw_.starts_with(mark)) mark_ = mark;
-  }
-  const size_t whole = has_ended_ ? raw_.size() : whole_characters(raw_, mark_);
-  // A later block gets a space in front, so that its start is not taken for a mark, or its line break after the last's
-  // return.
-  std::string block;
-  if (has_begun_) {
-    std::string lead(std::max<size_t>(1, mark_.size()), '\0');
-    (mark_.empty() || mark_[0] == '\xFF' ? lead.front() : lead.back()) = follows_return_ ? '\r' : ' ';
-    block = mark_ + lead;
-  }
-  block.append(raw_, 0, whole);
-  const std::string_view last =
-      std::string_view(raw_).substr(0, whole).substr(whole - std::min(whole, std::max<size_t>(1, mark_.size())));
-  const bool ends_in_return = !last.empty() &&
-                              (mark_.empty() || mark_[0] == '\xFF' ? last.front() : last.back()) == '\r' &&
-                              std::ranges::count(last, '\0') + 1 == std::ssize(last);
-  raw_.erase(0, whole);
-  const std::optional<std::string> changed = normalize_text(block, name_, line_);
-  const std::string_view clean = std::string_view(changed ? *changed : block).substr(has_begun_ ? 1 : 0);
-  line_ += std::ranges::count(clean, '\n');
-  text += clean;
-  follows_return_ = ends_in_return;
-  has_begun_ = true;
+  decoder_.append(raw_, has_ended_, text);
+  raw_.clear();
   return true;
 }
 

@@ -3,6 +3,7 @@
 #include <functional>
 #include <string>
 
+#include "base/encoding.hpp"
 #include "base/file.hpp"
 
 namespace weft {
@@ -29,10 +30,9 @@ class TextStream {
   std::string name_;
   std::shared_ptr<int64_t> bytes_read_ = std::make_shared<int64_t>();
   Source source_;
-  std::string raw_;   ///< read, but not yet given
-  std::string mark_;  ///< that the file starts with, if it is UTF-16 or UTF-32
-  int64_t line_ = 1;
-  bool unpacks_ = false, has_begun_ = false, has_ended_ = false, follows_return_ = false;
+  std::string raw_;  ///< read, but not yet given
+  TextDecoder decoder_;
+  bool unpacks_ = false, has_ended_ = false;
 };
 
 /// By its first bytes.

@@ -7,8 +7,8 @@
 #include "base/error.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "hf/config.hpp"
 #include "job/keys.hpp"
-#include "model/config.hpp"
 
 namespace weft {
 
@@ -75,7 +75,7 @@ void resolve_schedule(Job& job) {
   const int64_t steps = job.train.steps - job.train.first_step;
   // A share that is a whole number of steps must not gain one by rounding.
   if (optimizer.warmup < 1) optimizer.warmup = std::ceil(optimizer.warmup * static_cast<double>(steps) * (1 - 1e-14));
-  const int64_t length = optimizer.schedule == "wsd" ? steps / 10 : steps - std::llround(optimizer.warmup);
+  const int64_t length = optimizer.schedule == RateSchedule::kWsd ? steps / 10 : steps - std::llround(optimizer.warmup);
   optimizer.decay_steps = optimizer.decay_steps.value_or(std::max<int64_t>(1, length));
 }
 
@@ -84,12 +84,13 @@ double learning_rate(const Job& job, int64_t step) {
   const int64_t first = job.train.first_step;
   const int64_t warm = first + std::llround(optimizer.warmup);
   if (step <= warm) return optimizer.lr * static_cast<double>(step - first) / optimizer.warmup;
-  if (optimizer.schedule == "constant") return optimizer.lr;
+  if (optimizer.schedule == RateSchedule::kConstant) return optimizer.lr;
 
   const int64_t length = optimizer.decay_steps.value_or(1);
-  const int64_t start = optimizer.schedule == "wsd" ? job.train.steps - length : warm;
+  const int64_t start = optimizer.schedule == RateSchedule::kWsd ? job.train.steps - length : warm;
   const double done = std::clamp(static_cast<double>(step - start) / static_cast<double>(length), 0.0, 1.0);
-  const double left = optimizer.schedule == "cosine" ? (1 + std::cos(std::numbers::pi * done)) / 2 : 1 - done;
+  const double left =
+      optimizer.schedule == RateSchedule::kCosine ? (1 + std::cos(std::numbers::pi * done)) / 2 : 1 - done;
   return optimizer.lr * left + optimizer.min_lr * (1 - left);
 }
 

@@ -7,7 +7,12 @@
 #include <vector>
 
 #include "base/outputs.hpp"
+#include "job/choices.hpp"
+#include "memory/chunk_search.hpp"
+#include "objective/objective.hpp"
+#include "optimizer/optimizer.hpp"
 #include "pipeline/partition.hpp"
+#include "pipeline/schedule.hpp"
 
 namespace weft {
 
@@ -15,9 +20,14 @@ inline constexpr double kUsualCheckpointMinutes = 30;
 inline constexpr std::string_view kSavedJobHeading = "# Written by weft-train, with every default filled in.\n";
 
 /// One of a key's choices, or else a file.
-struct WordOrFile {
-  std::string word;
+template <class Enum>
+struct ChoiceOrFile {
+  Enum choice = {};
   Path file = {};
+
+  auto operator<=>(const ChoiceOrFile&) const = default;
+  [[nodiscard]] bool is(Enum wanted) const { return file.empty() && choice == wanted; }
+  [[nodiscard]] std::string text() const { return file.empty() ? to_string(choice) : file.string(); }
 };
 
 /// Written with a unit, as "70GiB".
@@ -61,18 +71,18 @@ struct Job {
     int64_t steps = 1000;
     double epochs = 0;
     int64_t tokens = 0;
-    int64_t first_step = 0;  ///< no key: the step after which a branch's length and schedule count
-    std::string objective = "auto";
+    int64_t first_step = 0;                ///< no key: the step after which a branch's length and schedule count
+    const Objective* objective = nullptr;  ///< null for auto
     int64_t seed = 0;
     int64_t batch = 8;
     std::optional<int64_t> micro_batch;
     bool deterministic = false;
-    std::string precision = "auto";
-    std::string device = "auto";
+    Precision precision = Precision::kAuto;
+    DeviceChoice device = DeviceChoice::kAuto;
     bool cudnn = true;
     std::optional<int64_t> threads;
     Path init_from;
-    std::string init = "full";
+    Init init = Init::kFull;
     int64_t nonfinite_limit = 5;
     Duration time_limit;
     Duration hang_timeout{600};
@@ -83,14 +93,10 @@ struct Job {
     int64_t rows = 256;
   } eval;
 
-  struct Optimizer {
+  struct Optimizer : OptimizerOptions {
+    const OptimizerKind* kind = optimizer_kinds().data();
     double lr = 3e-4;
-    double beta1 = 0.9;
-    double beta2 = 0.95;
-    double eps = 1e-8;
-    double weight_decay = 0.1;
-    double clip = 1;
-    std::string schedule = "constant";
+    RateSchedule schedule = RateSchedule::kConstant;
     double warmup = 0;  ///< a share of the run, until resolve_schedule makes it steps
     std::optional<int64_t> decay_steps;
     double min_lr = 0;
@@ -101,24 +107,24 @@ struct Job {
     int64_t tp = 1;
     int64_t pp = 1;
     bool sequence = false;
-    WordOrFile policy{"default"};
+    ChoiceOrFile<PolicyChoice> policy;
     std::string solved_policy;  ///< no key: the text that `auto` stands for, once it is solved
     double solver_seconds = 10;
-    std::string partition = "compute";
+    Partition partition = Partition::kCompute;
     std::vector<std::string> split_after;
     Ranges ranges;
-    WordOrFile schedule{"1f1b"};
+    ChoiceOrFile<ScheduleKind> schedule;
     std::optional<int64_t> virtual_stages;
     std::optional<int64_t> zero;
     std::optional<int64_t> zero_group;
   } parallel;
 
   struct Memory {
-    std::string recompute = "none";
-    std::string offload = "none";
+    Recompute recompute = Recompute::kNone;
+    OffloadChoice offload = OffloadChoice::kNone;
     Path offload_dir;
     ByteCount limit;
-    std::string chunk_search = "min-waste";
+    ChunkMethod chunk_search = ChunkMethod::kMinWaste;
     int64_t split_number = 10;
     double allocate_factor = 0.6;
     std::optional<int64_t> blocks;

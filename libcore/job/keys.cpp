@@ -19,6 +19,30 @@ Key one_of(std::string name, Key::Field field, std::vector<std::string> choices,
   return {std::move(name), field, std::move(meaning), 0, kHuge, std::move(choices)};
 }
 
+template <Spelled Enum>
+Key one_of(std::string name, Enum* field, std::string meaning, Path* file = nullptr) {
+  const Choice choice{[field] { return static_cast<size_t>(*field); },
+                      [field](size_t place) { *field = static_cast<Enum>(place); }, file};
+  return one_of(std::move(name), choice, words_of(*field), std::move(meaning));
+}
+
+Key objective_key(const Objective*& field, std::string meaning) {
+  Words words = objective_words(&Objective::Facts::name);
+  words.insert(words.begin(), "auto");
+  const auto all = all_objectives();
+  const Choice choice{[&field, all] { return field == nullptr ? 0 : std::ranges::find(all, field) - all.begin() + 1; },
+                      [&field, all](size_t place) { field = place == 0 ? nullptr : all[place - 1]; }};
+  return one_of("train.objective", choice, words, std::move(meaning));
+}
+
+Key optimizer_key(const OptimizerKind*& field, std::string meaning) {
+  Words words;
+  for (const OptimizerKind& kind : optimizer_kinds()) words.emplace_back(kind.name);
+  const Choice choice{[&field] { return field - optimizer_kinds().data(); },
+                      [&field](size_t place) { field = &optimizer_kinds()[place]; }};
+  return one_of("optimizer.name", choice, words, std::move(meaning));
+}
+
 Key plain(std::string name, Key::Field field, std::string meaning, std::string unset = {}) {
   return ranged(std::move(name), field, 0, 0, std::move(meaning), std::move(unset));
 }
@@ -58,9 +82,10 @@ std::vector<Key> keys_of(Job& job) {
             "the end"),
       plain("data.pack", &job.data.pack, "Pack several short training rows into one, none attending to another"),
       plain("data.text_column", &job.data.text_column, "The key or column of a row's text"),
-      plain("data.pair_column", &job.data.pair_column, "For a classifier: that of its second text, if it has one"),
+      plain("data.pair_column", &job.data.pair_column,
+            "For a classifier: the key or column of a row's second text, if it has one"),
       plain("data.label_column", &job.data.label_column,
-            "That of its label. With an empty name, a masked BERT ignores labels"),
+            "The key or column of a row's label. With an empty name, a masked BERT ignores labels"),
       one_of("data.chat_template", &job.data.chat_template, {"auto", "chatml", "llama3"},
              "How chat rows are written out. auto follows the tokenizer"),
 
@@ -78,29 +103,30 @@ std::vector<Key> keys_of(Job& job) {
                      "Passes over data.train, in the place of train.steps; 0 for none")),
       neutral(ranged("train.tokens", &job.train.tokens, 0, 9e18,
                      "Tokens to train on, without padding, in the place of train.steps; 0 for none")),
-      one_of("train.objective", &job.train.objective, {"auto", "causal", "masked", "classify"},
-             "What the model learns. auto follows the model and the rows, says what it took, and refuses to guess"),
+      objective_key(
+          job.train.objective,
+          "What the model learns. auto follows the model and the rows, says what it took, and refuses to guess"),
       ranged("train.seed", &job.train.seed, 0, 9e18, "Decides random weights, the order of rows and dropout"),
       ranged("train.batch", &job.train.batch, 1, kMostRows, "Rows in a step, over all ranks"),
       neutral(ranged("train.micro_batch", &job.train.micro_batch, 1, kMostRows, "Rows in one pass on one replica",
                      "chosen from the batch, seq_len, pp and the device's memory")),
-      neutral(
-          plain("train.deterministic", &job.train.deterministic,
-                "Give the same bits on every run and resume, at some cost in time and memory on GPUs. CPUs always do")),
-      one_of("train.precision", &job.train.precision, {"auto", "fp32", "bf16"},
+      neutral(plain(
+          "train.deterministic", &job.train.deterministic,
+          "On GPUs, give the same bits on every run and resume, at some cost in time and memory. CPUs always do")),
+      one_of("train.precision", &job.train.precision,
              "fp32, or bf16 with fp32 master weights, moments and accumulation. auto is fp32 on CPUs and bf16 on GPUs"),
-      neutral(one_of("train.device", &job.train.device, {"auto", "cpu", "cuda"},
+      neutral(one_of("train.device", &job.train.device,
                      "What computes. auto takes GPUs if every rank has one, and CPUs if none has")),
       neutral(plain("train.cudnn", &job.train.cudnn,
-                    "On GPUs, let cuDNN run attention in bf16. weft's own kernel is slower, and its dropout is the "
-                    "same in every layout")),
+                    "On GPUs, let cuDNN run attention in bf16. Attention's dropout then depends on the layout; in "
+                    "weft's own, slower kernel it does not")),
       neutral(ranged("train.threads", &job.train.threads, 1, 4096, "Threads for each rank",
                      "the rank's fair share of its node's cores")),
 
       neutral(plain("train.init_from", &job.train.init_from,
                     "A checkpoint, or a run's folder for its newest, that a new run starts from",
                     "the model's own weights")),
-      neutral(one_of("train.init", &job.train.init, {"full", "weights"},
+      neutral(one_of("train.init", &job.train.init,
                      "What it takes from there: all, with the step and the place in the data; or the weights alone")),
       neutral(ranged("train.nonfinite_limit", &job.train.nonfinite_limit, 1, kMostSteps,
                      "A step whose loss or gradient is not finite is skipped. This many in a row stop the job")),
@@ -116,15 +142,20 @@ std::vector<Key> keys_of(Job& job) {
       neutral(ranged("eval.rows", &job.eval.rows, 0, kMostSteps,
                      "Evaluate on a fixed, even sample of this many rows, and at least one of each source; 0 for all")),
 
+      optimizer_key(
+          job.optimizer.kind,
+          "muon orthogonalises the updates of the blocks' matrices, and leaves all other parameters to AdamW"),
       ranged("optimizer.lr", &job.optimizer.lr, 0, kHuge,
-             "AdamW's peak learning rate. Trained weights get 2e-5 by default"),
-      ranged("optimizer.beta1", &job.optimizer.beta1, 0, 0.999999, "Decay of the first moment"),
-      ranged("optimizer.beta2", &job.optimizer.beta2, 0, 0.999999, "Decay of the second moment"),
+             "The peak learning rate. Trained weights get 2e-5 by default"),
+      ranged("optimizer.beta1", &job.optimizer.beta1, 0, 0.999999, "Decay of AdamW's first moment"),
+      ranged("optimizer.beta2", &job.optimizer.beta2, 0, 0.999999, "Decay of its second moment"),
       ranged("optimizer.eps", &job.optimizer.eps, 1e-30, kHuge, "Added to the second moment's root"),
+      ranged("optimizer.momentum", &job.optimizer.momentum, 0, 0.999999,
+             "Decay of Muon's running mean of the gradients"),
       ranged("optimizer.weight_decay", &job.optimizer.weight_decay, 0, kHuge,
              "Decoupled weight decay. Biases and norm weights don't decay"),
       ranged("optimizer.clip", &job.optimizer.clip, 0, kHuge, "Limit on the whole model's gradient norm; 0 for none"),
-      one_of("optimizer.schedule", &job.optimizer.schedule, {"constant", "linear", "cosine", "wsd"},
+      one_of("optimizer.schedule", &job.optimizer.schedule,
              "What follows the warm-up. linear and cosine fall to min_lr over the next decay_steps; wsd stays flat, "
              "and falls linearly over the run's last decay_steps. Trained weights get linear by default, with a warmup "
              "of 0.03 and a min_lr of a tenth of lr"),
@@ -139,21 +170,21 @@ std::vector<Key> keys_of(Job& job) {
       neutral(ranged("parallel.pp", &job.parallel.pp, 1, kMostRanks, "Pipeline stages")),
       neutral(plain("parallel.sequence", &job.parallel.sequence,
                     "Shard norms and residuals along the sequence over tp, which saves memory at no more traffic")),
-      neutral(one_of("parallel.policy", &job.parallel.policy, {"default", "auto"},
+      neutral(one_of("parallel.policy", &job.parallel.policy.choice,
                      "How the model is sharded. default splits heads, the MLP's width and the vocabulary over tp; "
-                     "auto solves for the fastest use of tp; a policy file overrides the default")),
+                     "auto solves for the fastest use of tp; a policy file overrides the default",
+                     &job.parallel.policy.file)),
       neutral(ranged("parallel.solver_seconds", &job.parallel.solver_seconds, 0, 1e6,
                      "For auto: after this long, the best policy so far is taken")),
       neutral(one_of("parallel.partition", &job.parallel.partition,
-                     {"compute", "uniform", "balanced", "customized", "explicit", "graph", "graph-balanced"},
                      "How layers are given to stages: by modelled time, number, parameters, markers or ranges; or cut "
                      "between any ops, by time or parameters")),
       neutral(plain("parallel.split_after", &job.parallel.split_after,
                     "For customized: the layers that end stages, such as block.3", "a layer file's markers")),
       neutral(plain("parallel.ranges", &job.parallel.ranges,
                     "For explicit: each rank's half-open ranges of layers, as [[[0, 2]], [[2, 5]]]", "none")),
-      neutral(one_of("parallel.schedule", &job.parallel.schedule, schedule_names(),
-                     "The pipeline's order of passes, or a CSV file of your own")),
+      neutral(one_of("parallel.schedule", &job.parallel.schedule.choice,
+                     "The pipeline's order of passes, or a CSV file of your own", &job.parallel.schedule.file)),
       neutral(ranged("parallel.virtual_stages", &job.parallel.virtual_stages, 1, 4096, "Stages for each pipeline rank",
                      "2 for interleaved and zb-v, and otherwise 1")),
       neutral(ranged(
@@ -164,10 +195,10 @@ std::vector<Key> keys_of(Job& job) {
                      "How many neighbouring dp ranks share it out, such as those of a node. The groups replicate it",
                      "all of dp")),
 
-      neutral(one_of("memory.recompute", &job.memory.recompute, {"none", "selective", "full", "auto"},
+      neutral(one_of("memory.recompute", &job.memory.recompute,
                      "Activations to compute again rather than keep: all but those of products and attention; all but "
                      "each layer's input; or the cheapest that fit the limit")),
-      neutral(one_of("memory.offload", &job.memory.offload, {"none", "optimizer", "all", "auto"},
+      neutral(one_of("memory.offload", &job.memory.offload,
                      "State to keep in host memory or on disk: the optimizer's; weights and gradients too; or the "
                      "least that fits the limit")),
       neutral(plain("memory.offload_dir", &job.memory.offload_dir, "On CPUs, a folder on a local disk to offload to",
@@ -175,7 +206,7 @@ std::vector<Key> keys_of(Job& job) {
       neutral(plain("memory.limit", &job.memory.limit,
                     "What each rank may hold on its device. A job that needs more is refused",
                     "90% of its share of the device")),
-      neutral(one_of("memory.chunk_search", &job.memory.chunk_search, chunk_search_names(),
+      neutral(one_of("memory.chunk_search", &job.memory.chunk_search,
                      "How parameters are packed into chunks: with the least padding; by count; or to move the fewest "
                      "bytes within the limit")),
       neutral(ranged("memory.split_number", &job.memory.split_number, 1, kMostRows, "For simple: how many chunks")),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -10,10 +11,19 @@
 
 namespace weft {
 
+/// A field that holds one of a key's `choices`, by its place among them; or else, where it has `file`, a path.
+struct Choice {
+  std::function<size_t()> get;
+  std::function<void(size_t)> set;
+  Path* file = nullptr;
+
+  [[nodiscard]] bool names_file() const { return file != nullptr && !file->empty(); }
+};
+
 /// One setting, bound to its field of a Job. TOML, flags, --help, job.toml and the docs all come from these.
 struct Key {
   using Field = std::variant<bool*, int64_t*, std::optional<int64_t>*, double*, std::string*, Path*, std::vector<Path>*,
-                             WordOrFile*, std::vector<std::string>*, Ranges*, ByteCount*, Duration*>;
+                             Choice, std::vector<std::string>*, Ranges*, ByteCount*, Duration*>;
 
   std::string name;
   Field field;

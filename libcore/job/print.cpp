@@ -13,6 +13,7 @@ namespace {
 
 struct TomlText {
   using Text = std::optional<std::string>;
+  const Words& choices;
   Text operator()(const bool* value) const { return *value ? "true" : "false"; }
   Text operator()(const int64_t* value) const { return std::to_string(*value); }
   Text operator()(const std::optional<int64_t>* value) const { return *value ? (*this)(&**value) : std::nullopt; }
@@ -30,8 +31,8 @@ struct TomlText {
   Text operator()(const Path* value) const {
     return value->empty() ? Text() : toml_string(path_as_text(value->string()));
   }
-  Text operator()(const WordOrFile* value) const {
-    return value->file.empty() ? (*this)(&value->word) : (*this)(&value->file);
+  Text operator()(const Choice& choice) const {
+    return choice.names_file() ? (*this)(choice.file) : (*this)(&choices.at(choice.get()));
   }
   Text operator()(const std::vector<std::string>* names) const {
     std::vector<std::string> items;
@@ -49,7 +50,8 @@ struct TomlText {
 
 std::string values_of(const Key& key) {
   if (!key.choices.empty()) {
-    return "`" + join(key.choices, "`, `") + (std::holds_alternative<WordOrFile*>(key.field) ? "`, or a path" : "`");
+    const auto* choice = std::get_if<Choice>(&key.field);
+    return "`" + join(key.choices, "`, `") + (choice != nullptr && choice->file != nullptr ? "`, or a path" : "`");
   }
   if (std::holds_alternative<bool*>(key.field)) return "`true`, `false`";
   if (std::holds_alternative<std::vector<std::string>*>(key.field)) return "a list";
@@ -64,7 +66,7 @@ std::string values_of(const Key& key) {
 
 }  // namespace
 
-std::optional<std::string> Key::text() const { return std::visit(TomlText{}, field); }
+std::optional<std::string> Key::text() const { return std::visit(TomlText{choices}, field); }
 
 std::map<std::string, std::optional<std::string>> settings_of(const Job& job) {
   Job copy = job;
@@ -81,8 +83,8 @@ std::string to_toml(const Job& job, Keys which) {
     if (const auto* path = std::get_if<Path*>(&key.field); path != nullptr && !(*path)->empty()) {
       **path = std::filesystem::absolute(**path);
     }
-    if (const auto* either = std::get_if<WordOrFile*>(&key.field); either != nullptr && !(*either)->file.empty()) {
-      (*either)->file = std::filesystem::absolute((*either)->file);
+    if (const auto* choice = std::get_if<Choice>(&key.field); choice != nullptr && choice->names_file()) {
+      *choice->file = std::filesystem::absolute(*choice->file);
     }
     if (const auto* paths = std::get_if<std::vector<Path>*>(&key.field)) {
       for (Path& path : **paths) path = std::filesystem::absolute(path);

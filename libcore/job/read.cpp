@@ -9,22 +9,23 @@
 
 #include "base/encoding.hpp"
 #include "base/error.hpp"
-#include "base/hub.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
 #include "base/toml.hpp"
+#include "hf/cache.hpp"
 #include "job/keys.hpp"
 
 namespace weft {
 namespace {
 
-/// A value as the user gave it. TOML's scalars become text too, so that files and flags follow the same rules.
+/// A value as the user gave it, in a flag or in TOML.
 struct Given {
   std::vector<std::string> items;
   std::string place;
   Path base;  ///< what relative paths start from
   bool is_list = false;
   bool is_from_file = false;
+  const toml::node* number = nullptr;  ///< where TOML has parsed one
 };
 
 class Assigner {
@@ -38,7 +39,8 @@ class Assigner {
     *field = word == "true";
   }
   void operator()(int64_t* field) const {
-    const std::optional<int64_t> count = parse_count(single());
+    const std::optional<int64_t> count =
+        given_.number != nullptr ? given_.number->value<int64_t>() : parse_count(single());
     if (!count) reject("must be a whole number");
     check_choice(std::to_string(*count));
     check_range(static_cast<double>(*count));
@@ -58,8 +60,9 @@ class Assigner {
       reject("must be a time above zero and under 30 years, such as 90s, 45m or 12:00:00");
   }
   void operator()(double* field) const {
-    const std::optional<double> number = parse_number(single());
-    if (!number) reject("must be a number, such as 0.1 or 3e-4");
+    const std::optional<double> number =
+        given_.number != nullptr ? given_.number->value<double>() : parse_number(single());
+    if (!number || !std::isfinite(*number)) reject("must be a number, such as 0.1 or 3e-4");
     check_range(*number);
     *field = *number;
   }
@@ -70,16 +73,15 @@ class Assigner {
   void operator()(Path* field) const { *field = path_of(single()); }
 
   /// A bare word is a file only if there is one, so that a misspelled choice is refused as that.
-  void operator()(WordOrFile* field) const {
+  void operator()(const Choice& field) const {
     const std::string word = lower_case(single());
-    const bool is_bare = word.find_first_of("./") == std::string::npos;
-    if (std::ranges::count(key_.choices, word) > 0) {
-      *field = {word};
-    } else if (is_bare && !is_present(path_of(single()))) {
+    const auto found = std::ranges::find(key_.choices, word);
+    const bool is_file = found == key_.choices.end();
+    if (field.file == nullptr) check_choice(word);
+    if (is_file && word.find_first_of("./") == std::string::npos && !is_present(path_of(single())))
       reject(fmt::format("is not available; use {} or a file", join(key_.choices, ", ")));
-    } else {
-      *field = {"", path_of(single())};
-    }
+    field.set(is_file ? 0 : found - key_.choices.begin());
+    if (field.file != nullptr) *field.file = is_file ? path_of(single()) : Path();
   }
 
   /// A flag may also list names between commas, or as TOML does.
@@ -202,6 +204,7 @@ void assign_table(Job& job, const toml::table& table, const std::string& prefix,
     Given given{{}, fmt::format("{}:{}", file.string(), key.source().begin.line), file.parent_path()};
     given.is_list = node.is_array();
     given.is_from_file = true;
+    given.number = node.is_number() ? &node : nullptr;
     if (const auto* array = node.as_array()) {
       for (const toml::node& item : *array) given.items.push_back(scalar_text(item));
     } else {
@@ -236,10 +239,16 @@ Job parse_job(const std::string& text, const Path& file, const FlagValues& flags
       job.reject("output.io_hints",
                  fmt::format("has {}, which is not a hint such as striping_factor=16", excerpt(hint)));
   }
+  const auto usual = settings_of(Job());
+  for (const OptimizerKind& other : optimizer_kinds()) {
+    const std::string key(other.own_key);
+    if (&other != job.optimizer.kind && job.sets(key) && settings_of(job).at(key) != usual.at(key))
+      job.reject(key, fmt::format("is for optimizer.name = {}; set that, or remove it", other.name));
+  }
   if (job.optimizer.warmup > 1 && std::floor(job.optimizer.warmup) != job.optimizer.warmup)
     job.reject("optimizer.warmup",
                "is neither a whole number of steps nor a share below 1; use one such as 100 or 0.03");
-  if (job.optimizer.schedule != "constant" && job.optimizer.min_lr > job.optimizer.lr) {
+  if (job.optimizer.schedule != RateSchedule::kConstant && job.optimizer.min_lr > job.optimizer.lr) {
     job.reject("optimizer.min_lr", fmt::format("is above optimizer.lr = {}; lower it", job.optimizer.lr));
   }
   return job;

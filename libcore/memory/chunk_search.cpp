@@ -53,8 +53,8 @@ class PoolUses {
 
   int64_t moved(int blocks) {
     const auto [entry, is_new] = moved_.try_emplace(blocks, 0);
-    for (const Stay& stay : is_new ? plan_stays(uses_, blocks) : std::vector<Stay>{})
-      entry->second += sizes_[stay.chunk] * element_bytes_;
+    for (const Residency& residency : is_new ? plan_residencies(uses_, blocks) : std::vector<Residency>{})
+      entry->second += sizes_[residency.chunk] * element_bytes_;
     return entry->second;
   }
 
@@ -210,15 +210,14 @@ Packing least_traffic(const ChunkProblem& problem, const ChunkSearch& search) {
 
 }  // namespace
 
-std::vector<std::string> chunk_search_names() { return {"min-waste", "simple", "optimal"}; }
-
 Packing search_chunks(const ChunkProblem& problem, const ChunkSearch& search) {
   if (problem.items.empty()) return {};
-  if (search.name == "simple") return simple(problem, search);
+  if (search.method == ChunkMethod::kSimple) return simple(problem, search);
   const bool has_pool = std::ranges::any_of(problem.items, [](const ChunkItem& item) {
     return item.is_pooled[kWeightPool] || item.is_pooled[kGradientPool];
   });
-  return search.name == "optimal" && has_pool ? least_traffic(problem, search) : least_waste(problem, search);
+  return search.method == ChunkMethod::kOptimal && has_pool ? least_traffic(problem, search)
+                                                            : least_waste(problem, search);
 }
 
 int64_t bytes_moved(const ChunkProblem& problem, const Packing& packing, size_t pool) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/words.hpp"
 #include "memory/eviction.hpp"
 
 namespace weft {
@@ -34,8 +35,11 @@ struct ChunkProblem {
 
 inline constexpr double kMostAllocateFactor = 100;
 
+enum class ChunkMethod : uint8_t { kMinWaste, kSimple, kOptimal };
+inline Words words_of(ChunkMethod /*any*/) { return {"min-waste", "simple", "optimal"}; }
+
 struct ChunkSearch {
-  std::string name = "min-waste";
+  ChunkMethod method = ChunkMethod::kMinWaste;
   int64_t split_number = 10;  ///< these two are simple's
   double allocate_factor = 0.6;
   int64_t pool_bytes = INT64_MAX;           ///< optimal's limit; where no pool is within it, it takes the smallest
@@ -49,7 +53,6 @@ struct Packing {
   ByPool<int> blocks = {};
 };
 
-std::vector<std::string> chunk_search_names();
 Packing search_chunks(const ChunkProblem& problem, const ChunkSearch& search);
 
 /// The whole sizes of all the chunks that enter a pool in a step.

@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "memory/weight_groups.hpp"
+#include "optimizer/optimizer.hpp"
 
 namespace weft {
 namespace {
@@ -21,6 +22,8 @@ struct Usage {
   std::optional<Axes> partial;
   DType dtype = DType::kF32;
   int kind = 0;  ///< parameters of one kind are reduced, counted and stepped alike
+  /// Whether its rule needs whole matrices. It then has a chunk to itself, so that the layers' chunks are alike.
+  bool is_solitary = false;
   /// What lies in a chunk as one: the parameter's WeightGroup if it is the first there, none if it is a later one.
   std::vector<int> members;
 };
@@ -48,15 +51,19 @@ std::vector<Usage> usages_of(const Graph& graph, const Plan& plan) {
       fail("the terms of {}'s gradient are sharded differently", graph.parameters[term.parameter].name);
     partial = spec.partial;
   }
-  std::map<std::tuple<bool, bool, Axes, std::optional<Axes>>, std::vector<int>> kinds;
+  std::map<std::tuple<bool, bool, std::vector<std::string>, Axes, std::optional<Axes>>, std::vector<int>> kinds;
   for (int index = 0; index < count_of(usages); ++index) {
     Usage& usage = usages[index];
     if (usage.ranks.empty()) usage.ranks = {plan.schedule.rank_of_stage.back()};  // it is still loaded and saved
     usage.members = {index};
     Axes splitting = plan.parameter_specs[index].splitting_axes();
     std::ranges::sort(splitting);
-    kinds[{graph.parameters[index].is_frozen, graph.parameters[index].decays(), splitting, usage.partial}].push_back(
-        index);
+    const Parameter& parameter = graph.parameters[index];
+    const UpdateRule* rule = plan.optimizer && !parameter.is_frozen ? &plan.optimizer->rule_for(parameter) : nullptr;
+    usage.is_solitary = rule != nullptr && as_matrix_rule(*rule) != nullptr;
+    kinds[{parameter.is_frozen, parameter.decays(), rule != nullptr ? rule->slots() : std::vector<std::string>(),
+           splitting, usage.partial}]
+        .push_back(index);
   }
   for (int kind = 0; const auto& [key, members] : kinds) {
     for (const int index : members) usages[index].kind = kind;
@@ -104,13 +111,14 @@ class RankChunker {
     const Usage& usage = usages_[index];
     ChunkPlan chunk{std::move(parameters), usage.partial.value_or(Axes{})};
     chunk.is_private = is_private;
-    if (usage.ranks.size() > 1) chunk.stages.assign(usage.ranks.begin(), usage.ranks.end());
+    if (usage.ranks.size() > 1) chunk.pp_ranks.assign(usage.ranks.begin(), usage.ranks.end());
     if (options_.zero == 0) return chunk;
-    const int data = plan_.mesh.axis(kDataAxis);
+    const Axes sharers = plan_.mesh.zero_axes();
     // Sharding a frozen parameter saves only its master, or its whole weight where that can leave.
-    const bool is_worth_sharding = graph_.parameters[index].is_frozen && !plan_.parameter_specs[index].uses(data) &&
+    const bool is_worth_sharding = graph_.parameters[index].is_frozen &&
+                                   !plan_.parameter_specs[index].uses_any(sharers) &&
                                    (usage.dtype != DType::kF32 || (options_.zero == 3 && !is_private));
-    if (contains(chunk.partial, data) || is_worth_sharding) chunk.shards = plan_.zero_group;
+    if (contains_any(chunk.partial, sharers) || is_worth_sharding) chunk.shards = plan_.zero_group;
     return chunk;
   }
 
@@ -132,7 +140,7 @@ class RankChunker {
       largest = std::max(largest, room(usage.members));
     }
     for (const auto& [kind, members] : kinds) {
-      if (room(members) >= largest) continue;
+      if (room(members) >= largest || usages_[members.front()].is_solitary) continue;
       private_.push_back(chunk_of(members, true));
       std::erase_if(unshared, [&, own = kind](int index) { return usages_[index].kind == own; });
     }
@@ -150,7 +158,7 @@ class RankChunker {
       int64_t left = total * std::clamp(share, 0, kOptimizerOffloaded) / kOptimizerOffloaded;
       for (auto* chunks : lists) {
         for (ChunkPlan& chunk : *chunks) {
-          if (!chunk.stages.empty() || room(chunk.parameters) > left) continue;
+          if (!chunk.pp_ranks.empty() || room(chunk.parameters) > left) continue;
           chunk.offload = how;
           left -= room(chunk.parameters);
         }
@@ -160,7 +168,7 @@ class RankChunker {
     offload({&public_}, level - kOptimizerOffloaded, Offload::kAll);
     // A host and a GPU round differently, so a tied weight's replicas must all be stepped by the same one.
     for (ChunkPlan& chunk : private_) {
-      for (const int rank : options_.offload.empty() ? std::vector<int>{} : chunk.stages) {
+      for (const int rank : options_.offload.empty() ? std::vector<int>{} : chunk.pp_ranks) {
         if (options_.offload.at(rank) >= kOptimizerOffloaded) chunk.offload = Offload::kOptimizer;
       }
     }
@@ -175,12 +183,15 @@ class RankChunker {
 
   [[nodiscard]] ChunkProblem problem() const {
     ChunkProblem problem{{}, {}, {}, kParameterAlignment * plan_.zero_group};
-    std::map<std::tuple<int, int, Offload>, int> kinds;
+    std::map<std::tuple<int, int, Offload, int>, int> kinds;
     std::map<int, int> item_of;
     for (const ChunkPlan& own : public_) {
       const int index = own.parameters.front();
-      const int kind =
-          kinds.try_emplace({usages_[index].kind, usages_[index].stage, own.offload}, kinds.size()).first->second;
+      const int kind = kinds
+                           .try_emplace({usages_[index].kind, usages_[index].stage, own.offload,
+                                         usages_[index].is_solitary ? index : kNone},
+                                        kinds.size())
+                           .first->second;
       for (const int member : own.parameters) item_of[member] = count_of(problem.items);
       problem.items.push_back({room(own.parameters), kind, {own.pools_weights, own.pools_gradients}});
       problem.element_bytes[kWeightPool] = size_of(usages_[index].dtype);

@@ -3,21 +3,16 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <set>
 #include <utility>
 
-#include "cost/unit_costs.hpp"
 #include "graph/ops/reshard.hpp"
+#include "target/unit_costs.hpp"
 
 namespace weft {
 namespace {
 
 /// A layer of the families has a few hundred. One with more gets the leanest and the first of the others.
 constexpr int kMostSetsTried = 1 << 13;
-
-std::pair<int, int> segment_of(const Graph& graph, const Plan& plan, const Node& node) {
-  return {plan.stage_of(node), graph.layer_of_unit[node.unit]};
-}
 
 /// Goes through a segment's nodes from the last to the first. One whose output is needed is either recomputed, so that
 /// its inputs are needed instead, or not, so that the output is saved.
@@ -107,49 +102,11 @@ class ChoiceFinder {
   std::vector<std::vector<int>> sets_;
 };
 
-class Cloner {
- public:
-  Cloner(Graph& graph, const Plan& plan)
-      : graph_(graph), plan_(plan), producer_(graph.producers()), nodes_(std::exchange(graph.nodes, {})) {}
-
-  void run() {
-    for (const Node& node : nodes_) {
-      Node own = node.phase == Phase::kForward ? node : with_clones(node);
-      graph_.nodes.push_back(std::move(own));
-    }
-  }
-
- private:
-  Node with_clones(Node node) {
-    for (ValueId& id : node.inputs) {
-      const int maker = producer_[id];
-      if (maker == kNone || !plan_.recomputed[maker] ||
-          segment_of(graph_, plan_, nodes_[maker]) != segment_of(graph_, plan_, node))
-        continue;
-      if (!clone_of_.contains(id)) clone(nodes_[maker]);
-      id = clone_of_.at(id);
-    }
-    return node;
-  }
-
-  void clone(const Node& original) {
-    Node node = with_clones(original);
-    node.phase = Phase::kBackward;
-    const Values outputs = graph_.add_node(std::move(node));
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      graph_.values[outputs[i]].spec = graph_.values[original.outputs[i]].spec;
-      clone_of_[original.outputs[i]] = outputs[i];
-    }
-  }
-
-  Graph& graph_;
-  const Plan& plan_;
-  std::vector<int> producer_;
-  std::vector<Node> nodes_;
-  std::map<ValueId, ValueId> clone_of_;
-};
-
 }  // namespace
+
+std::pair<int, int> segment_of(const Graph& graph, const Plan& plan, const Node& node) {
+  return {plan.stage_of(node), graph.layer_of_unit[node.unit]};
+}
 
 std::vector<Segment> recompute_choices(const Graph& sharded, const Plan& plan, Recomputable allowed) {
   std::map<std::pair<int, int>, std::vector<int>> nodes;
@@ -159,13 +116,6 @@ std::vector<Segment> recompute_choices(const Graph& sharded, const Plan& plan, R
   segments.reserve(nodes.size());
   for (const auto& [key, own] : nodes) segments.push_back(ChoiceFinder(sharded, plan, allowed, own).find(key.first));
   return segments;
-}
-
-Graph recompute(Graph sharded, const Plan& plan) {
-  if (plan.recomputed.empty()) return sharded;
-  Cloner(sharded, plan).run();
-  drop_dead_nodes(sharded);
-  return sharded;
 }
 
 std::vector<int64_t> saved_bytes_by_rank(const Graph& sharded, const Plan& plan) {

@@ -16,11 +16,11 @@ struct Segment {
 
 enum class Recomputable : uint8_t { kAllButProducts, kAll };
 
-/// Each segment's unbeaten choices, for a training graph whose values have their specs.
+/// Each segment's Pareto-optimal choices, for a training graph whose values have their specs.
 std::vector<Segment> recompute_choices(const Graph& sharded, const Plan& plan, Recomputable allowed);
 
-/// Has the backward pass compute the plan's nodes again, each just before it is first needed.
-Graph recompute(Graph sharded, const Plan& plan);
+/// The stage and the layer of a node's segment.
+std::pair<int, int> segment_of(const Graph& graph, const Plan& plan, const Node& node);
 
 /// What one microbatch saves for its backward pass on each pipeline rank, if nothing is recomputed.
 std::vector<int64_t> saved_bytes_by_rank(const Graph& sharded, const Plan& plan);

@@ -20,7 +20,7 @@ Mesh::Mesh(std::vector<MeshAxis> axes) : axes_(std::move(axes)) {
 
 Mesh Mesh::for_training(int dp, int tp, int pp, const std::vector<MeshAxis>& further) {
   std::vector<MeshAxis> axes{{std::string(kPipelineAxis), pp, kAcrossNodes},
-                             {std::string(kDataAxis), dp, kAcrossNodes}};
+                             {std::string(kDataAxis), dp, kAcrossNodes, true, true}};
   axes.insert(axes.end(), further.begin(), further.end());
   axes.push_back({std::string(kTensorAxis), tp, kWithinNode});
   return Mesh(std::move(axes));
@@ -29,8 +29,9 @@ Mesh Mesh::for_training(int dp, int tp, int pp, const std::vector<MeshAxis>& fur
 Mesh Mesh::with_axis_split(std::string_view name, int outer) const {
   std::vector<MeshAxis> axes = axes_;
   const MeshAxis whole = axes[axis(name)];
-  axes[axis(name)] = {whole.name + ".1", whole.size / outer, whole.link};
-  axes.insert(axes.begin() + axis(name), {whole.name + ".0", outer, whole.link});
+  axes[axis(name)] = {whole.name + ".1", whole.size / outer, whole.link, whole.splits_batch, whole.shares_state};
+  axes.insert(axes.begin() + axis(name),
+              {whole.name + ".0", outer, whole.link, whole.splits_batch, whole.shares_state});
   return Mesh(std::move(axes));
 }
 
@@ -74,6 +75,20 @@ int Mesh::moved(int rank, int axis, int coordinate) const {
   return rank + (coordinate - this->coordinate(rank, axis)) * stride(axis);
 }
 
+int Mesh::moved(int rank, const Axes& axes, int coordinate) const {
+  for (auto axis = axes.rbegin(); axis != axes.rend(); coordinate /= axes_[*axis++].size)
+    rank = moved(rank, *axis, coordinate % axes_[*axis].size);
+  return rank;
+}
+
+Axes Mesh::axes_with(bool MeshAxis::* role) const {
+  Axes axes;
+  for (int i = 0; i < count_of(axes_); ++i) {
+    if (axes_[i].*role) axes.push_back(i);
+  }
+  return axes;
+}
+
 Axes Mesh::stage_axes() const {
   Axes axes;
   for (int i = 0; i < count_of(axes_); ++i) {
@@ -103,6 +118,10 @@ std::string to_string(const Mesh& mesh) {
 }
 
 bool contains(const Axes& axes, int axis) { return std::ranges::find(axes, axis) != axes.end(); }
+
+bool contains_any(const Axes& axes, const Axes& wanted) {
+  return std::ranges::find_first_of(axes, wanted) != axes.end();
+}
 
 Axes without(Axes axes, const Axes& removed) {
   std::erase_if(axes, [&](int axis) { return contains(removed, axis); });

@@ -31,6 +31,9 @@ struct MeshAxis {
   std::string name;
   int size = 1;
   Link link = {};
+  // Its roles. Passes ask for the axes that have one, and never for an axis by name.
+  bool splits_batch = false;
+  bool shares_state = false;  ///< ZeRO may divide a parameter's state over it
 
   /// Its name or, for a part such as tp.1, that of the axis that was split.
   [[nodiscard]] std::string whole_name() const { return name.substr(0, name.find('.')); }
@@ -63,12 +66,22 @@ class Mesh {
   /// The rank with `rank`'s coordinates, but for `coordinate` along `axis`.
   [[nodiscard]] int moved(int rank, int axis, int coordinate) const;
 
+  /// The same along several axes, the first of which is the slowest.
+  [[nodiscard]] int moved(int rank, const Axes& axes, int coordinate) const;
+
+  [[nodiscard]] Axes batch_axes() const { return axes_with(&MeshAxis::splits_batch); }
+  [[nodiscard]] Axes zero_axes() const { return axes_with(&MeshAxis::shares_state); }
+  /// How many groups of ranks take rows of their own, and which of them a rank is in.
+  [[nodiscard]] int replicas() const { return size(batch_axes()); }
+  [[nodiscard]] int replica_of(int rank) const { return coordinate(rank, batch_axes()); }
+
   /// The axes that divide one stage's work: all but pp and those of size 1.
   [[nodiscard]] Axes stage_axes() const;
   [[nodiscard]] std::string names(const Axes& axes) const;
 
  private:
   [[nodiscard]] int stride(int axis) const;
+  [[nodiscard]] Axes axes_with(bool MeshAxis::* role) const;
 
   std::vector<MeshAxis> axes_;
 };
@@ -76,6 +89,7 @@ class Mesh {
 std::string to_string(const Mesh& mesh);
 
 bool contains(const Axes& axes, int axis);
+bool contains_any(const Axes& axes, const Axes& wanted);
 Axes without(Axes axes, const Axes& removed);
 
 }  // namespace weft

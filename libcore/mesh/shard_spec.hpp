@@ -16,6 +16,9 @@ struct ShardSpec {
   static ShardSpec whole(int rank) { return {std::vector<Axes>(rank), {}}; }
   [[nodiscard]] Axes splitting_axes() const;
   [[nodiscard]] bool uses(int axis) const { return contains(splitting_axes(), axis) || contains(partial, axis); }
+  [[nodiscard]] bool uses_any(const Axes& axes) const {
+    return contains_any(splitting_axes(), axes) || contains_any(partial, axes);
+  }
   auto operator<=>(const ShardSpec&) const = default;
 };
 

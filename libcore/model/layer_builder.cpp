@@ -5,10 +5,8 @@
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "graph/ops/add.hpp"
-#include "graph/ops/attention.hpp"
 #include "graph/ops/bias.hpp"
 #include "graph/ops/dropout.hpp"
-#include "graph/ops/loss.hpp"
 #include "graph/ops/product.hpp"
 
 namespace weft {
@@ -40,13 +38,16 @@ Parameter bias_of(const Linear& linear) {
 
 }  // namespace
 
-ValueId LayerBuilder::batch(BatchInput input) {
-  const auto [entry, is_new] = shared_.emplace(to_string(input), kNone);
-  if (is_new) {
-    const Shape shape = input == BatchInput::kRows ? Shape{options_.batch} : Shape{options_.batch, options_.seq_len};
-    entry->second = graph().add_value({{DType::kI32, shape}, Source::kBatch, static_cast<int>(input)});
+ValueId LayerBuilder::batch(const BatchInput& input, const Dims& sizes) {
+  Dims known{{"batch", options_.batch}, {"seq", options_.seq_len}};
+  known.insert(known.end(), sizes.begin(), sizes.end());
+  Shape shape;
+  for (const std::string_view dim : input.dims) {
+    const auto named = std::ranges::find(known, dim, &NamedSize::name);
+    if (named != known.end()) shape.push_back(named->size);
+    if (named == known.end() && !dim.empty()) fail("the input {} has no size for {}", input.name, dim);
   }
-  return entry->second;
+  return input_of(input, shape);
 }
 
 ValueId LayerBuilder::parameter(Parameter parameter) {
@@ -59,6 +60,7 @@ ValueId LayerBuilder::parameter(Parameter parameter) {
   ++uses_.all;
   if (is_new) {
     parameter.is_frozen = freezes_;
+    parameter.is_block_matrix = parameter.storage.shape.size() == 2;
     const TensorType type{options_.precision, parameter.shape()};
     entry->second = graph().add_value({type, Source::kParameter, count_of(graph().parameters)});
     graph().parameters.push_back(std::move(parameter));
@@ -84,8 +86,13 @@ ValueId LayerBuilder::constant(Constant constant) {
   return entry->second;
 }
 
+ValueId LayerBuilder::not_of_blocks(ValueId parameter) {
+  graph().parameters[graph().values[parameter].index].is_block_matrix = false;
+  return parameter;
+}
+
 ValueId LayerBuilder::table(const std::string& name, const NamedSize& rows, int64_t hidden, Initial initial) {
-  return parameter({name, {rows, {"hidden", hidden}}, {name, {rows.size, hidden}}, initial});
+  return not_of_blocks(parameter({name, {rows, {"hidden", hidden}}, {name, {rows.size, hidden}}, initial}));
 }
 
 ValueId LayerBuilder::bias_beside(ValueId table, const std::string& name) {
@@ -95,7 +102,7 @@ ValueId LayerBuilder::bias_beside(ValueId table, const std::string& name) {
 
 ValueId LayerBuilder::vocabulary_table(const std::string& name, int64_t vocabulary, int64_t hidden, Initial initial) {
   const Dims dims{{"vocab", round_up(vocabulary, options_.vocabulary_multiple)}, {"hidden", hidden}};
-  return parameter({name, dims, {name, {vocabulary, hidden}}, initial});
+  return not_of_blocks(parameter({name, dims, {name, {vocabulary, hidden}}, initial}));
 }
 
 ValueId LayerBuilder::add(ValueId a, ValueId b) { return emit(Add(), {a, b}); }
@@ -127,22 +134,23 @@ ValueId LayerBuilder::dropout(ValueId x, double probability, const std::string& 
     graph().add_unit();
     return x;
   }
-  return emit(Dropout(probability, site_key(site)), {x, batch(BatchInput::kRows)});
+  return emit(Dropout(probability, site_key(site)), {x, batch(batch::kRows)});
 }
 
-ValueId LayerBuilder::attention(ValueId q, ValueId k, ValueId v, double scale, double dropout, Sight sight) {
+ValueId LayerBuilder::attention(ValueId q, ValueId k, ValueId v, double scale, double dropout, AttentionMask mask) {
   const float probability = options_.purpose == Purpose::kTraining ? static_cast<float>(dropout) : 0;
-  if (sight.window >= positions()) sight.window = 0;
-  const Attention attend({static_cast<float>(scale), probability, site_key("attention"), options_.is_packed, sight});
-  return emit(attend, {q, k, v, batch(BatchInput::kSegments), batch(BatchInput::kRows)});
+  if (mask.window >= positions()) mask.window = 0;
+  const Attention attend({static_cast<float>(scale), probability, site_key("attention"), options_.is_packed, mask});
+  return emit(attend, {q, k, v, batch(batch::kSegments), batch(batch::kRows)});
 }
 
-ValueId LayerBuilder::head(ValueId x, ValueId table, int64_t vocabulary, ValueId bias, bool counts_hits) {
-  const bool samples = options_.purpose == Purpose::kSampling;
-  Values inputs{x, table};
-  if (!samples) inputs.push_back(batch(BatchInput::kTargets));
-  if (bias != kNone) inputs.push_back(bias);
-  return samples ? emit(Product("bsh", "vh", "bsv"), inputs) : emit(HeadLoss(vocabulary, counts_hits), inputs);
+ValueId LayerBuilder::head(const Head& head) {
+  for (int index = first_parameter_; index < count_of(graph().parameters); ++index)
+    graph().parameters[index].is_block_matrix = false;
+  if (options_.purpose != Purpose::kSampling) return objective_.add_totals(*this, head);
+  Values inputs{head.features, head.table};
+  if (head.bias != kNone) inputs.push_back(head.bias);
+  return emit(Product("bsh", "vh", "bsv"), inputs);
 }
 
 int64_t read_padding_row(const Config& config, int64_t vocabulary, int64_t fallback) {

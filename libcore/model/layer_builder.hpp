@@ -13,7 +13,7 @@
 
 namespace weft {
 
-/// The parameters, constants and batch inputs of one graph, by name. Asking for a name again ties the two uses.
+/// The parameters and constants of one graph, by name. Asking for a name again ties the two uses.
 using SharedValues = std::map<std::string, ValueId>;
 
 using Dims = std::vector<NamedSize>;
@@ -39,8 +39,8 @@ struct Linear {
 class LayerBuilder : public Builder {
  public:
   /// Builds the graph's last named layer.
-  LayerBuilder(Graph& graph, const GraphOptions& options, SharedValues& shared)
-      : Builder(graph), options_(options), shared_(shared) {}
+  LayerBuilder(Graph& graph, const GraphOptions& options, SharedValues& shared, const Task& task = {})
+      : Builder(graph), options_(options), shared_(shared), objective_(*task.objective) {}
 
   [[nodiscard]] int64_t positions() const { return std::max(options_.seq_len, options_.positions); }
 
@@ -58,7 +58,8 @@ class LayerBuilder : public Builder {
   /// The parameters that this layer goes on to make are never trained.
   void freeze() { freezes_ = true; }
 
-  ValueId batch(BatchInput input);
+  /// `sizes` has those of its dimensions that are neither "batch" nor "seq".
+  ValueId batch(const BatchInput& input, const Dims& sizes = {});
   /// Refuses a name that is already there with another shape.
   ValueId parameter(Parameter parameter);
   ValueId constant(Constant constant);
@@ -73,15 +74,17 @@ class LayerBuilder : public Builder {
   ValueId norm(ValueId x, const std::string& name, NormKind kind, double epsilon, const char* dimension = "hidden");
   /// `site` names the random stream; it is unique within the layer.
   ValueId dropout(ValueId x, double probability, const std::string& site);
-  ValueId attention(ValueId q, ValueId k, ValueId v, double scale, double dropout, Sight sight = {});
-  /// The loss, or the logits when sampling.
-  ValueId head(ValueId x, ValueId table, int64_t vocabulary, ValueId bias = kNone, bool counts_hits = false);
+  ValueId attention(ValueId q, ValueId k, ValueId v, double scale, double dropout, AttentionMask mask = {});
+  /// The objective's loss, or the logits when sampling.
+  ValueId head(const Head& head);
 
  private:
+  ValueId not_of_blocks(ValueId parameter);
   [[nodiscard]] uint64_t site_key(const std::string& site) const;
 
   const GraphOptions& options_;
   SharedValues& shared_;
+  const Objective& objective_;
   int first_unit_ = count_of(graph().layer_of_unit);
   int first_parameter_ = count_of(graph().parameters);
   ParameterUses uses_;

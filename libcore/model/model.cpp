@@ -48,10 +48,11 @@ ModelSpec describe_model(const Config& config, const LayerTypes& types) {
     const char* model_type;
     ModelSpec (*describe)(const Config&);
   };
-  constexpr std::array kFamilies{Family{"gpt2", describe_gpt2},       Family{"llama", describe_llama},
-                                 Family{"mistral", describe_mistral}, Family{"qwen2", describe_qwen2},
-                                 Family{"qwen3", describe_qwen3},     Family{"bert", describe_bert}};
-
+  constexpr std::array kFamilies{
+#define WEFT_EACH(name) Family{#name, describe_##name},
+#include "families.inc"
+#undef WEFT_EACH
+  };
   std::vector<std::string> names;
   names.reserve(kFamilies.size());
   for (const Family& family : kFamilies) names.emplace_back(family.model_type);
@@ -64,7 +65,7 @@ ModelSpec describe_model(const Config& config, const LayerTypes& types) {
 
   ModelSpec model = family.describe(config);
   model.family = family.model_type;
-  if (model.task.kind == TaskKind::kNextToken) {
+  if (model.task.facts().writes_text) {
     check_has_no_other_head(config);
     config.allow_only("is_causal", {"true"});
     config.allow_only("loss_type", {R"("ForCausalLM")", R"("ForCausalLMLoss")"});
@@ -77,7 +78,7 @@ Graph build_graph(const ModelSpec& model, const GraphOptions& options) {
   SharedValues shared;
   for (const LayerSpec& layer : model.layers) {
     graph.layers.push_back(layer.name);
-    LayerBuilder builder(graph, options, shared);
+    LayerBuilder builder(graph, options, shared, model.task);
     graph.result = graph.layer_outputs.emplace_back(layer.build(builder, graph.result));
     if (layer.splits_after) graph.split_markers.push_back(count_of(graph.layers) - 1);
   }

@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "graph/graph.hpp"
-#include "model/config.hpp"
+#include "hf/config.hpp"
+#include "objective/objective.hpp"
 
 namespace weft {
 
@@ -21,13 +22,13 @@ struct LayerSpec {
   bool splits_after = false;
 };
 
-enum class TaskKind : uint8_t { kNextToken, kMaskedTokens, kClassification };
-
 /// What a model takes from a row, and predicts.
 struct Task {
-  TaskKind kind = TaskKind::kNextToken;
+  const Objective* objective = all_objectives().front();
   int64_t token_types = 0;
   int64_t labels = 0;  ///< a classifier's
+
+  [[nodiscard]] const Objective::Facts& facts() const { return objective->facts; }
 };
 
 struct ModelSpec {

@@ -151,11 +151,12 @@ FactorAxes axes_of_op(const PolicyLine& line, const Graph& graph, const Node& no
     const auto rows =
         std::ranges::find_if(node.inputs, [&](ValueId id) { return graph.values[id].source != Source::kParameter; });
     const bool is_batch = rows != node.inputs.end() && signature.inputs[rows - node.inputs.begin()].starts_with(name) &&
-                          sizes.at(name[0]) % mesh.size(kDataAxis) == 0;
-    shape.push_back(sizes.at(name[0]) / (is_batch ? mesh.size(kDataAxis) : 1));
+                          sizes.at(name[0]) % mesh.replicas() == 0;
+    shape.push_back(sizes.at(name[0]) / (is_batch ? mesh.replicas() : 1));
   }
   check_not_stages(spec, mesh);
-  if (spec.uses(mesh.axis(kDataAxis))) refuse("{} already splits the batch; use another axis", kDataAxis);
+  if (spec.uses_any(mesh.batch_axes()))
+    refuse("{} already splits the batch; use another axis", mesh.names(mesh.batch_axes()));
   local_shape(shape, spec, mesh);
   return axes;
 }
@@ -194,7 +195,8 @@ Axes sequence_axes(const PolicyLine& line, const Mesh& mesh) {
   return at_line(line, line.key, [&] {
     const ShardSpec spec{{parse_axes(line.text, mesh)}, {}};
     check_not_stages(spec, mesh);
-    if (spec.uses(mesh.axis(kDataAxis))) refuse("{} already splits the batch; use another axis", kDataAxis);
+    if (spec.uses_any(mesh.batch_axes()))
+      refuse("{} already splits the batch; use another axis", mesh.names(mesh.batch_axes()));
     local_shape({0}, spec, mesh);
     return spec.dims[0];
   });
@@ -216,7 +218,7 @@ std::string exact_pattern(const std::string& name) {
 }
 
 int64_t Policy::vocabulary_multiple(const Mesh& mesh) const {
-  const int64_t replicas = mesh.size(kDataAxis);
+  const int64_t replicas = mesh.replicas();
   const int64_t sharers = mesh.size(mesh.stage_axes()) / replicas;
   return sharers * std::lcm(kVocabularyAlignment, overrides.empty() ? 1 : replicas);
 }

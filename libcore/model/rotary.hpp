@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "graph/parameter.hpp"
-#include "model/config.hpp"
+#include "hf/config.hpp"
 
 namespace weft {
 

@@ -1,7 +1,6 @@
 #include "pipeline/schedule.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "pipeline/play.hpp"
 
@@ -103,18 +102,17 @@ Timeline zero_bubble_v(const Place& place) {
 }
 
 struct Named {
-  std::string_view name;
+  const char* name;
   Timeline (*passes_of)(const Place&);
   int virtual_stages;
 };
 
+/// In the order of ScheduleKind.
 constexpr std::array kSchedules{Named{"1f1b", one_forward_one_backward, 1}, Named{"gpipe", gpipe, 1},
                                 Named{"interleaved", one_forward_one_backward, 2}, Named{"zb-h1", zero_bubble_h1, 1},
                                 Named{"zb-v", zero_bubble_v, 2}};
 
-const Named& named(std::string_view name) {
-  return kSchedules.at(std::ranges::find(kSchedules, name, &Named::name) - kSchedules.begin());
-}
+const Named& named(ScheduleKind kind) { return kSchedules.at(static_cast<size_t>(kind)); }
 
 /// Any order that is valid with a rank for each stage stays so when stages share ranks.
 Schedule merged_onto(const std::vector<int>& rank_of_stage, const Schedule& apart) {
@@ -125,34 +123,35 @@ Schedule merged_onto(const std::vector<int>& rank_of_stage, const Schedule& apar
 
 }  // namespace
 
-std::vector<std::string> schedule_names() {
-  std::vector<std::string> names;
+Words words_of(ScheduleKind /*any*/) {
+  Words names;
   names.reserve(kSchedules.size());
   for (const Named& schedule : kSchedules) names.emplace_back(schedule.name);
   return names;
 }
 
-int usual_virtual_stages(std::string_view schedule) { return named(schedule).virtual_stages; }
+int usual_virtual_stages(ScheduleKind schedule) { return named(schedule).virtual_stages; }
 
-std::vector<int> usual_placement(std::string_view schedule, int ranks, int virtual_stages) {
+std::vector<int> usual_placement(ScheduleKind schedule, int ranks, int virtual_stages) {
   std::vector<int> rank_of_stage;
   for (int stage = 0; stage < ranks * virtual_stages; ++stage) {
-    const bool comes_back = schedule == "zb-v" && stage / ranks % 2 == 1;
+    const bool comes_back = schedule == ScheduleKind::kZbV && stage / ranks % 2 == 1;
     rank_of_stage.push_back(comes_back ? ranks - 1 - stage % ranks : stage % ranks);
   }
   return rank_of_stage;
 }
 
-Schedule make_schedule(std::string_view name, const std::vector<int>& rank_of_stage, int microbatches) {
+Schedule make_schedule(ScheduleKind kind, const std::vector<int>& rank_of_stage, int microbatches) {
   const int ranks = std::ranges::max(rank_of_stage) + 1;
   const int stages = count_of(rank_of_stage);
-  if (rank_of_stage != usual_placement(name, ranks, stages / ranks) || (name == "zb-v" && stages != 2 * ranks)) {
-    const std::string_view plain = name == "zb-v" ? "zb-h1" : name;
+  if (rank_of_stage != usual_placement(kind, ranks, stages / ranks) ||
+      (kind == ScheduleKind::kZbV && stages != 2 * ranks)) {
+    const ScheduleKind plain = kind == ScheduleKind::kZbV ? ScheduleKind::kZbH1 : kind;
     return merged_onto(rank_of_stage, make_schedule(plain, usual_placement(plain, stages, 1), microbatches));
   }
   Schedule schedule{{}, rank_of_stage, microbatches};
   for (int rank = 0; rank < ranks; ++rank)
-    schedule.passes.push_back(named(name).passes_of({rank, ranks, stages / ranks, microbatches}));
+    schedule.passes.push_back(named(kind).passes_of({rank, ranks, stages / ranks, microbatches}));
   return schedule;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/file.hpp"
+#include "base/words.hpp"
 #include "program/timeline.hpp"
 
 // Schedules are data. Each of the named ones is a function that lists every rank's passes.
@@ -10,17 +11,18 @@ namespace weft {
 /// Of stages times microbatches.
 inline constexpr int64_t kMostPasses = 1 << 22;
 
-std::vector<std::string> schedule_names();
+enum class ScheduleKind : uint8_t { k1F1B, kGpipe, kInterleaved, kZbH1, kZbV };
+Words words_of(ScheduleKind any);
 
 /// How many stages a rank has unless the user says.
-int usual_virtual_stages(std::string_view schedule);
+int usual_virtual_stages(ScheduleKind schedule);
 
 /// The ranks that the schedule was designed to put its stages on: in turn or, for zb-v, there and back.
-std::vector<int> usual_placement(std::string_view schedule, int ranks, int virtual_stages);
+std::vector<int> usual_placement(ScheduleKind schedule, int ranks, int virtual_stages);
 
 /// For any number of microbatches. On another placement than its usual one, it takes the order that the stages would
 /// have on ranks of their own.
-Schedule make_schedule(std::string_view name, const std::vector<int>& rank_of_stage, int microbatches);
+Schedule make_schedule(ScheduleKind kind, const std::vector<int>& rank_of_stage, int microbatches);
 
 Schedule forward_only(Schedule schedule);
 

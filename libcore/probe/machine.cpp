@@ -3,14 +3,13 @@
 #include <cmath>
 #include <fstream>
 #include <future>
-#include <numeric>
 
 #include "base/atomic_file.hpp"
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "job/command_line.hpp"
 #include "kernels/cpu/cpu_device.hpp"
-#include "planner/planner.hpp"
+#include "plan/planner.hpp"
 #include "probe/rates.hpp"
 
 namespace weft {
@@ -98,9 +97,9 @@ Path cached_profile(const NodeLimits& limits, DeviceKind device) {
 
 Cluster this_machine(const Job& job, const NodeLimits& limits) {
   constexpr int kMostCoresBorrowed = 8;
-  if (job.train.device != "cpu") {
+  if (job.train.device != DeviceChoice::kCpu) {
     if (const std::optional<Cluster> gpus = read_if_whole(cached_profile(limits, DeviceKind::kCuda))) return *gpus;
-    if (job.train.device == "cuda")
+    if (job.train.device == DeviceChoice::kCuda)
       job.reject("train.device",
                  "needs a profile of the GPUs; add --cluster with one of jobs/clusters, or with weft-probe's");
   }

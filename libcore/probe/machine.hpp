@@ -1,9 +1,9 @@
 // The profile of the machine that this process runs on.
 #pragma once
 
-#include "cost/cluster.hpp"
 #include "job/job.hpp"
 #include "runtime/node.hpp"
+#include "target/cluster.hpp"
 
 namespace weft {
 

@@ -6,9 +6,9 @@
 
 #include "base/random.hpp"
 #include "base/text.hpp"
-#include "cost/cost_model.hpp"
-#include "planner/planner.hpp"
+#include "plan/planner.hpp"
 #include "runtime/executor.hpp"
+#include "target/cost_model.hpp"
 
 namespace weft {
 namespace {
@@ -33,19 +33,19 @@ struct Trial {
 };
 
 /// FLOPs or bytes, and the seconds that they took.
-struct Total {
+struct Tally {
   double amount = 0, seconds = 0;
   double calls = 0;
 
   void add(double more, double taken) { *this = {amount + more, seconds + taken, calls + 1}; }
-  void add(const Total& other) { *this = {amount + other.amount, seconds + other.seconds, calls + other.calls}; }
+  void add(const Tally& other) { *this = {amount + other.amount, seconds + other.seconds, calls + other.calls}; }
   [[nodiscard]] double rate(double launch) const { return amount / std::max(seconds - calls * launch, seconds / 4); }
 };
 
 struct Timings {
-  Total products, attention;
+  Tally products, attention;
   double flops_over_size = 0;
-  std::map<std::string, Total> others;
+  std::map<std::string, Tally> others;
   double shortest = 1;
   double step = 0;
   double spread = 0;  ///< half of how far an instruction differs from one step to the next, summed
@@ -67,14 +67,14 @@ struct Timings {
 };
 
 /// Zeros would draw less power than real weights do, and flatter a GPU.
-void fill_weights(const Stage& stage, Arena& arena) {
+void fill_weights(const PipelineRank& pp_rank, Arena& arena) {
   std::vector<float> values(1 << 18);
   draw_normals(1, 0, std::ssize(values), values.data());
   for (float& value : values) value *= 0.02F;
-  for (const Chunk& chunk : stage.chunks) {
+  for (const Chunk& chunk : pp_rank.chunks) {
     for (const Operand& weights : {chunk.weight, chunk.master}) {
       for (int64_t first = 0; first < weights.type.elements(); first += std::ssize(values)) {
-        arena.write({stage.offset_of(weights)}, weights.type.dtype, first,
+        arena.write({pp_rank.offset_of(weights)}, weights.type.dtype, first,
                     std::span(values).first(std::min(std::ssize(values), weights.type.elements() - first)));
       }
     }
@@ -82,13 +82,11 @@ void fill_weights(const Stage& stage, Arena& arena) {
 }
 
 void fill_rows(Executor& executor, const Trial& trial, int64_t step) {
-  for (const BatchInput input :
-       {BatchInput::kTokens, BatchInput::kTargets, BatchInput::kPositions, BatchInput::kSegments}) {
+  for (const BatchInput& input : {batch::kTokens, batch::kTargets, batch::kPositions, batch::kSegments}) {
     for (int64_t at = 0; int32_t& value : executor.input(input, 0)) {
-      const uint64_t drawn = fold(fold(step, static_cast<uint64_t>(input)), at) % (4 * trial.width);
-      value = input == BatchInput::kSegments
-                  ? 1
-                  : static_cast<int32_t>(input == BatchInput::kPositions ? at % trial.width : drawn);
+      const uint64_t drawn = fold(fold(step, hash_name(input.name)), at) % (4 * trial.width);
+      value =
+          input == batch::kSegments ? 1 : static_cast<int32_t>(input == batch::kPositions ? at % trial.width : drawn);
       ++at;
     }
   }
@@ -101,8 +99,8 @@ Timings time_trial(const Trial& trial, Device& device, const Target& target, DTy
   Plan plan = make_plan(graph, mesh, target);
   plan.micro_batch = 2;
   const Program program = compile(graph, plan, Passes::kForwardAndBackward);
-  Arena arena(device, program.stages[0].arena_bytes);
-  fill_weights(program.stages[0], arena);
+  Arena arena(device, program.pp_ranks[0].arena_bytes);
+  fill_weights(program.pp_ranks[0], arena);
   Executor executor(program, 0, arena, nullptr);
   executor.set_timed(true);
 
@@ -112,7 +110,7 @@ Timings time_trial(const Trial& trial, Device& device, const Target& target, DTy
   std::vector<std::vector<double>> seconds;
   for (int64_t step = 1; step <= steps + 1; ++step) {
     fill_rows(executor, trial, step);
-    executor.run({1, step, 0.5F / static_cast<float>(trial.width), 1e-4, 0.9, 0.95, 1e-8, 0.1, 1});
+    executor.run({1, step, 0.5F / static_cast<float>(trial.width), 1e-4});
     const std::span<const TimedWork> work = executor.timed_work();
     if (step <= 2) seconds.assign(work.size(), {});
     double all = 0;
@@ -168,7 +166,7 @@ MeasuredRates measure_rates(Device& device, const Target& target, DType precisio
     // The largest model has the first say, since the others' tensors stay in the caches.
     by_width.back().others.merge(gpt2.others);
   }
-  Total all;
+  Tally all;
   for (const auto& [op, total] : by_width.back().others) {
     rates.op_bandwidths[op] = total.rate(measured.launch_seconds);
     all.add(total);

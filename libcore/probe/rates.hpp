@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cost/cluster.hpp"
 #include "runtime/device.hpp"
+#include "target/cluster.hpp"
 
 namespace weft {
 

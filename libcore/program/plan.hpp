@@ -5,21 +5,24 @@
 
 #include "graph/graph.hpp"
 #include "program/timeline.hpp"
+#include "target/target.hpp"
 
 namespace weft {
 
+struct Optimizer;
+
 enum class Offload : uint8_t {
   kNone,
-  kOptimizer,  ///< masters and moments
+  kOptimizer,  ///< masters and the optimizer's slots
   kAll,        ///< weights and gradients too
 };
 
 /// Parameters that lie end to end in one flat buffer, and are sharded, moved and stepped together.
 struct ChunkPlan {
   std::vector<int> parameters = {};
-  Axes partial = {};             ///< over which their gradients are partial sums
-  std::vector<int> stages = {};  ///< the pipeline ranks that have a replica, if there are several
-  int shards = 1;                ///< the dp ranks that each keep a part of it
+  Axes partial = {};               ///< over which their gradients are partial sums
+  std::vector<int> pp_ranks = {};  ///< the pipeline ranks that have a replica, if there are several
+  int shards = 1;                  ///< the dp ranks that each keep a part of it
   Offload offload = Offload::kNone;
   bool pools_weights = false;  ///< whether they are whole only while they have a block, and not all the time
   bool pools_gradients = false;
@@ -46,15 +49,15 @@ struct Plan {
   Mesh mesh;
   Target target;
   std::vector<ShardSpec> parameter_specs;
-  Axes sequence_axes = {};              ///< split the sequence in every op that has no other use for them
-  std::vector<int> stage_of_unit = {};  ///< ascending
-  Schedule schedule = {};               ///< which also gives each stage its place along pp
-  int micro_batch = 1;                  ///< rows of one microbatch on one data-parallel replica
-  int64_t most_logits_bytes = 0;        ///< bounds the run of tokens that the head takes at a time
-  bool optimizer_state = true;          ///< whether the arena holds gradients and moments
-  std::vector<bool> recomputed = {};    ///< by node of the sharded training graph; or empty
-  std::vector<StatePlan> state = {};    ///< by pipeline rank; if empty, nothing is sharded over dp or offloaded
-  int zero_group = 1;                   ///< consecutive dp ranks that share out a chunk
+  Axes sequence_axes = {};                          ///< split the sequence in every op that has no other use for them
+  std::vector<int> stage_of_unit = {};              ///< ascending
+  Schedule schedule = {};                           ///< which also gives each stage its place along pp
+  int micro_batch = 1;                              ///< rows of one microbatch on one data-parallel replica
+  int64_t most_logits_bytes = 0;                    ///< bounds the run of tokens that the head takes at a time
+  std::shared_ptr<const Optimizer> optimizer = {};  ///< without one, the arena holds only weights
+  std::vector<bool> recomputed = {};                ///< by node of the sharded training graph; or empty
+  std::vector<StatePlan> state = {};  ///< by pipeline rank; if empty, nothing is sharded over dp or offloaded
+  int zero_group = 1;                 ///< consecutive dp ranks that share out a chunk
   bool offloads_to_files = false;
   std::map<int, FactorAxes> axes_of_unit = {};  ///< of the ops that do not follow their inputs
 
@@ -63,7 +66,7 @@ struct Plan {
   [[nodiscard]] int rank_of(const Node& node) const { return schedule.rank_of_stage.at(stage_of(node)); }
 };
 
-/// As VirtualStage has them.
+/// As Stage has them.
 std::vector<std::string> layers_of_stage(const Plan& plan, const Graph& graph, int stage);
 std::string to_string(const Plan& plan, const Graph& graph);
 

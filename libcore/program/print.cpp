@@ -1,7 +1,6 @@
 #include "program/print.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "base/text.hpp"
 #include "program/plan.hpp"
@@ -9,31 +8,31 @@
 namespace weft {
 namespace {
 
-std::string operand_text(const Operand& operand, const Stage& stage) {
+std::string operand_text(const Operand& operand, const PipelineRank& pp_rank) {
   const std::string offset = operand.offset == 0 ? "" : fmt::format("+{}", operand.offset);
   const std::string stride = operand.pitch.is_strided() ? fmt::format(" by {}", operand.pitch.stride) : "";
-  return fmt::format("{}{}{}:{}{}", stage.buffers.at(operand.buffer).name, operand.place_bytes > 0 ? "[own]" : "",
+  return fmt::format("{}{}{}:{}{}", pp_rank.buffers.at(operand.buffer).name, operand.place_bytes > 0 ? "[own]" : "",
                      offset, to_string(operand.type), stride);
 }
 
-std::string operands_text(const std::vector<Operand>& operands, const Stage& stage) {
+std::string operands_text(const std::vector<Operand>& operands, const PipelineRank& pp_rank) {
   std::vector<std::string> texts;
   for (const Operand& operand : operands) {
-    if (operand.present()) texts.push_back(operand_text(operand, stage));
+    if (operand.present()) texts.push_back(operand_text(operand, pp_rank));
   }
   return join(texts, ", ");
 }
 
-std::string memory_text(const Stage& stage) {
-  std::string text = fmt::format(" arena of {} bytes:\n", stage.arena_bytes);
-  for (int i = 0; i < count_of(stage.pools); ++i) {
-    const PoolLayout& layout = stage.pools[i];
+std::string memory_text(const PipelineRank& pp_rank) {
+  std::string text = fmt::format(" arena of {} bytes:\n", pp_rank.arena_bytes);
+  for (int i = 0; i < count_of(pp_rank.pools); ++i) {
+    const PoolLayout& layout = pp_rank.pools[i];
     if (layout.bytes() == 0) continue;
     const std::string owner =
-        is_shared_by_stages(pool_at(i)) ? "" : fmt::format(" of stage {}", stage.virtuals[i / kPoolCount].index);
+        is_shared_by_stages(pool_at(i)) ? "" : fmt::format(" of stage {}", pp_rank.stages[i / kPoolCount].index);
     text += fmt::format("  {}{}: slots of {} bytes at {}\n", to_string(pool_at(i)), owner, layout.slot_bytes,
                         join(layout.slot_offsets, ", "));
-    for (const Buffer& buffer : stage.buffers) {
+    for (const Buffer& buffer : pp_rank.buffers) {
       if (buffer.pool_index() == i && buffer.bytes > 0)
         text += fmt::format("   {} at {}, {} bytes\n", buffer.name, buffer.offset, buffer.bytes);
     }
@@ -47,57 +46,58 @@ std::string to_string(const Group& group, const Mesh& mesh) {
   std::vector<std::string> parts;
   if (!group.axes.empty()) parts.push_back(mesh.names(group.axes));
   if (group.part.size > 1) {
-    const bool is_whole = group.part.size == mesh.size(kDataAxis);
-    parts.emplace_back(is_whole ? "dp" : (group.part.stride == 1 ? "a ZeRO group" : "the ZeRO groups"));
+    const bool is_whole = group.part.size == mesh.size(mesh.zero_axes());
+    parts.emplace_back(is_whole ? mesh.names(mesh.zero_axes())
+                                : (group.part.stride == 1 ? "a ZeRO group" : "the ZeRO groups"));
   }
-  if (!group.stages.empty()) parts.push_back("stages " + join(group.stages, ","));
+  if (!group.pp_ranks.empty()) parts.push_back("stages " + join(group.pp_ranks, ","));
   return join(parts, ", ");
 }
 
-std::string to_string(const Instruction& instruction, const Stage& stage, const Program& program) {
+std::string to_string(const Instruction& instruction, const PipelineRank& pp_rank, const Program& program) {
   if (const auto* collective = std::get_if<Collective>(&instruction)) {
-    return fmt::format("{} = {}<{}>({})", operand_text(collective->output, stage), to_string(collective->kind),
+    return fmt::format("{} = {}<{}>({})", operand_text(collective->output, pp_rank), to_string(collective->kind),
                        to_string(program.groups.at(collective->group), program.mesh),
-                       operand_text(collective->input, stage));
+                       operand_text(collective->input, pp_rank));
   }
   if (const auto* copy = std::get_if<Copy>(&instruction))
-    return operand_text(copy->to, stage) + " = " + (copy->from.present() ? operand_text(copy->from, stage) : "0");
+    return operand_text(copy->to, pp_rank) + " = " + (copy->from.present() ? operand_text(copy->from, pp_rank) : "0");
   const auto& compute = std::get<Compute>(instruction);
-  const std::string addends = operands_text(compute.addends, stage);
-  return fmt::format("{} = {}({}){}", operands_text(compute.outputs, stage), to_string(*compute.op),
-                     operands_text(compute.inputs, stage), addends.empty() ? "" : " + " + addends);
+  const std::string addends = operands_text(compute.addends, pp_rank);
+  return fmt::format("{} = {}({}){}", operands_text(compute.outputs, pp_rank), to_string(*compute.op),
+                     operands_text(compute.inputs, pp_rank), addends.empty() ? "" : " + " + addends);
 }
 
-std::string to_string(const Move& move, const Stage& stage, const Program& program) {
-  const std::string where = fmt::format("{} at {}: ", to_string(stage.timeline.at(move.action)), move.before);
+std::string to_string(const Move& move, const PipelineRank& pp_rank, const Program& program) {
+  const std::string where = fmt::format("{} at {}: ", to_string(pp_rank.timeline.at(move.action)), move.before);
   if (move.kind == MoveKind::kOverwrite) return where + fmt::format("overwrite output {}", move.subject);
   if (move.kind == MoveKind::kBind)
-    return where + fmt::format("{} take block {}", stage.buffers.at(move.subject).name, move.slot);
+    return where + fmt::format("{} take block {}", pp_rank.buffers.at(move.subject).name, move.slot);
   return where + (move.kind == MoveKind::kRun ? "" : (move.kind == MoveKind::kStart ? "start " : "finish ")) +
-         to_string(stage.chores.at(move.subject), stage, program);
+         to_string(pp_rank.chunk_ops.at(move.subject), pp_rank, program);
 }
 
 std::string to_string(const Program& program) {
   std::string text = fmt::format("mesh {}; {} of {}\n", to_string(program.mesh),
                                  counted(program.microbatches, "microbatch"), counted(program.micro_batch, "row"));
-  for (int index = 0; index < count_of(program.stages); ++index) {
-    const Stage& stage = program.stages[index];
-    const auto add_block = [&](const std::string& heading, const Block& block) {
-      if (!block.empty()) text += " " + heading + ":\n";
-      for (const Instruction& instruction : block) text += "  " + to_string(instruction, stage, program) + "\n";
+  for (int index = 0; index < count_of(program.pp_ranks); ++index) {
+    const PipelineRank& pp_rank = program.pp_ranks[index];
+    const auto add_list = [&](const std::string& heading, const InstructionList& list) {
+      if (!list.empty()) text += " " + heading + ":\n";
+      for (const Instruction& instruction : list) text += "  " + to_string(instruction, pp_rank, program) + "\n";
     };
     text += fmt::format("pipeline rank {}\n", index);
-    for (const VirtualStage& own : stage.virtuals) {
+    for (const Stage& own : pp_rank.stages) {
       text += fmt::format(" stage {}: {}\n", own.index, own.layers_text());
-      add_block("forward", own.forward);
-      add_block("backward", own.backward);
-      add_block("weights", own.weights);
+      add_list("forward", own.forward);
+      add_list("backward", own.backward);
+      add_list("weights", own.weights);
     }
-    add_block("update", stage.update);
-    if (!stage.timeline.empty()) text += " timeline: " + to_string(stage.timeline) + "\n";
-    if (!stage.moves.empty()) text += " moves:\n";
-    for (const Move& move : stage.moves) text += "  " + to_string(move, stage, program) + "\n";
-    if (stage.arena_bytes > 0) text += memory_text(stage);
+    add_list("update", pp_rank.update);
+    if (!pp_rank.timeline.empty()) text += " timeline: " + to_string(pp_rank.timeline) + "\n";
+    if (!pp_rank.moves.empty()) text += " moves:\n";
+    for (const Move& move : pp_rank.moves) text += "  " + to_string(move, pp_rank, program) + "\n";
+    if (pp_rank.arena_bytes > 0) text += memory_text(pp_rank);
   }
   return text;
 }

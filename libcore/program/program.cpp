@@ -37,11 +37,11 @@ OperandRefs operands_in(const Instruction& instruction, bool reads, bool writes)
   return all;
 }
 
-std::vector<int> slotted_pools(const Stage& stage, const Block& block) {
+std::vector<int> slotted_pools(const PipelineRank& pp_rank, const InstructionList& list) {
   std::set<int> pools;
-  for (const Instruction& instruction : block) {
+  for (const Instruction& instruction : list) {
     for (const Operand& operand : operands_of(instruction)) {
-      const Buffer& buffer = stage.buffers.at(operand.buffer);
+      const Buffer& buffer = pp_rank.buffers.at(operand.buffer);
       if (!is_shared_by_stages(buffer.pool)) pools.insert(buffer.pool_index());
     }
   }
@@ -49,11 +49,11 @@ std::vector<int> slotted_pools(const Stage& stage, const Block& block) {
 }
 
 template <class AnyStage>
-auto blocks_of(AnyStage& stage) {
-  std::vector<decltype(&stage.update)> blocks;
-  for (auto& own : stage.virtuals) blocks.insert(blocks.end(), {&own.forward, &own.backward, &own.weights});
-  blocks.insert(blocks.end(), {&stage.update, &stage.chores});
-  return blocks;
+auto lists_of(AnyStage& stage) {
+  std::vector<decltype(&stage.update)> lists;
+  for (auto& own : stage.stages) lists.insert(lists.end(), {&own.forward, &own.backward, &own.weights});
+  lists.insert(lists.end(), {&stage.update, &stage.chunk_ops});
+  return lists;
 }
 
 }  // namespace
@@ -61,9 +61,9 @@ auto blocks_of(AnyStage& stage) {
 std::vector<int> Group::ranks_with(const Mesh& mesh, int rank) const {
   const int pipeline = mesh.axis(kPipelineAxis);
   std::vector<int> ranks;
-  ranks.reserve(stages.size());
-  for (const int stage : stages) ranks.push_back(mesh.moved(rank, pipeline, stage));
-  if (stages.empty()) ranks.push_back(rank);
+  ranks.reserve(pp_ranks.size());
+  for (const int stage : pp_ranks) ranks.push_back(mesh.moved(rank, pipeline, stage));
+  if (pp_ranks.empty()) ranks.push_back(rank);
   if (std::ranges::count(ranks, rank) == 0) return {};
   for (const int axis : axes) {
     for (const int outer : std::exchange(ranks, {})) {
@@ -71,7 +71,7 @@ std::vector<int> Group::ranks_with(const Mesh& mesh, int rank) const {
     }
   }
   if (part.size == 1) return ranks;
-  const int data = mesh.axis(kDataAxis);
+  const Axes data = mesh.zero_axes();
   const int own = mesh.coordinate(rank, data);
   const int first = own - own / part.stride % part.size * part.stride;
   for (const int outer : std::exchange(ranks, {})) {
@@ -79,6 +79,30 @@ std::vector<int> Group::ranks_with(const Mesh& mesh, int rank) const {
       ranks.push_back(mesh.moved(outer, data, first + place * part.stride));
   }
   return ranks;
+}
+
+int Group::place_of(const Mesh& mesh, int rank) const {
+  return mesh.coordinate(rank, axes) * part.size + mesh.coordinate(rank, mesh.zero_axes()) / part.stride % part.size;
+}
+
+std::array<int64_t, 2> ParameterShard::local_matrix() const {
+  const int64_t rows = product_of(std::span(weight.type.shape).first(parameter.storage.row_dims));
+  return {rows, weight.type.elements() / rows};
+}
+
+std::array<Axes, 2> ParameterShard::matrix_axes() const {
+  std::array<Axes, 2> axes;
+  for (int dim = 0; dim < count_of(weight.spec.dims); ++dim)
+    std::ranges::copy(weight.spec.dims[dim], std::back_inserter(axes[dim < parameter.storage.row_dims ? 0 : 1]));
+  return axes;
+}
+
+Operand Chunk::state(std::string_view name) const {
+  if (name == kWeight) return weight;
+  for (const auto& [own, operand] : slots) {
+    if (own == name) return operand;
+  }
+  return name == kMaster ? master : Operand{};
 }
 
 Operand Chunk::own_part(const Operand& whole) const {
@@ -94,39 +118,38 @@ OperandRefs reads_of(const Instruction& instruction) { return operands_in(instru
 OperandRefs writes_of(const Instruction& instruction) { return operands_in(instruction, false, true); }
 OperandRefs operands_of(const Instruction& instruction) { return operands_in(instruction, true, true); }
 
-Operand Stage::add_buffer(std::string name, Pool pool, TensorType type, ShardSpec spec) {
+Operand PipelineRank::add_buffer(std::string name, Pool pool, TensorType type, ShardSpec spec) {
   buffers.push_back({std::move(name), pool, type.bytes()});
   return {count_of(buffers) - 1, 0, std::move(type), std::move(spec)};
 }
 
-int Stage::owner_of(int virtual_stage) const {
-  return static_cast<int>(std::ranges::lower_bound(virtuals, virtual_stage, {}, &VirtualStage::index) -
-                          virtuals.begin());
+int PipelineRank::owner_of(int virtual_stage) const {
+  return static_cast<int>(std::ranges::lower_bound(stages, virtual_stage, {}, &Stage::index) - stages.begin());
 }
 
-std::vector<const Block*> Stage::blocks() const { return blocks_of(*this); }
+std::vector<const InstructionList*> PipelineRank::lists() const { return lists_of(*this); }
 
-std::vector<Block*> Stage::blocks() { return blocks_of(*this); }
+std::vector<InstructionList*> PipelineRank::lists() { return lists_of(*this); }
 
-int Stage::block_of(const Action& action) const {
-  if (action.kind == ActionKind::kUpdate) return 3 * count_of(virtuals);
+int PipelineRank::list_of(const Action& action) const {
+  if (action.kind == ActionKind::kUpdate) return 3 * count_of(stages);
   return 3 * owner_of(action.stage) +
          (action.kind == ActionKind::kForward ? 0 : (action.kind == ActionKind::kWeights ? 2 : 1));
 }
 
-int64_t Stage::offset_of(const Operand& operand, int microbatch) const {
+int64_t PipelineRank::offset_of(const Operand& operand, int microbatch) const {
   const Buffer& buffer = buffers[operand.buffer];
   return pools[buffer.pool_index()].slot_offset(microbatch) + buffer.offset + operand.offset;
 }
 
-std::vector<std::vector<int>> Stage::slotted_pools_by_action() const {
-  std::vector<std::vector<int>> by_block;
-  for (const Block* block : blocks()) by_block.push_back(slotted_pools(*this, *block));
+std::vector<std::vector<int>> PipelineRank::slotted_pools_by_action() const {
+  std::vector<std::vector<int>> by_list;
+  for (const InstructionList* list : lists()) by_list.push_back(slotted_pools(*this, *list));
   std::vector<std::vector<int>> by_action;
   by_action.reserve(timeline.size());
   for (const Action& action : timeline) {
-    by_action.push_back(action.runs_block() ? by_block.at(block_of(action))
-                                            : std::vector{pool_index(action.pool, owner_of(action.stage))});
+    by_action.push_back(action.runs_instructions() ? by_list.at(list_of(action))
+                                                   : std::vector{pool_index(action.pool, owner_of(action.stage))});
     if (action.kind == ActionKind::kHandOver)
       by_action.back().push_back(pool_index(action.other_pool(), owner_of(action.other_stage())));
   }
@@ -139,7 +162,7 @@ int Program::group(const Group& wanted) {
 }
 
 int Program::group_size(int group) const {
-  return mesh.size(groups.at(group).axes) * groups[group].part.size * std::max(1, count_of(groups[group].stages));
+  return mesh.size(groups.at(group).axes) * groups[group].part.size * std::max(1, count_of(groups[group].pp_ranks));
 }
 
 }  // namespace weft

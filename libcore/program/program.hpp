@@ -12,6 +12,7 @@
 #include "graph/graph.hpp"
 #include "mesh/collective.hpp"
 #include "program/timeline.hpp"
+#include "target/target.hpp"
 
 namespace weft {
 
@@ -67,24 +68,26 @@ struct Compute {
   [[nodiscard]] Types output_types() const;
 };
 
-/// Some of the dp axis: `size` ranks, `stride` apart.
+/// Some of the ranks along ZeRO's axes: `size` ranks, `stride` apart.
 struct DataPart {
   int size = 1;
   int stride = 1;
   bool operator==(const DataPart&) const = default;
 };
 
-/// The ranks that differ only along `axes` and `part`, within one pipeline rank or, where `stages` lists any, across
+/// The ranks that differ only along `axes` and `part`, within one pipeline rank or, where `pp_ranks` lists any, across
 /// those.
 struct Group {
   Axes axes;
-  std::vector<int> stages = {};
+  std::vector<int> pp_ranks = {};
   DataPart part = {};
   bool is_background = false;  ///< its collectives run beside others, so they need links of their own
 
-  [[nodiscard]] bool is_lone() const { return axes.empty() && stages.empty() && part.size == 1; }
-  /// The group that `rank` is in, by stage and then by place along the axes; none if its stage is not listed.
+  [[nodiscard]] bool is_lone() const { return axes.empty() && pp_ranks.empty() && part.size == 1; }
+  /// The group that `rank` is in, by pipeline rank and then by place along the axes; none if its own is not listed.
   [[nodiscard]] std::vector<int> ranks_with(const Mesh& mesh, int rank) const;
+  /// The rank's place in that, for a group within one pipeline rank.
+  [[nodiscard]] int place_of(const Mesh& mesh, int rank) const;
   bool operator==(const Group&) const = default;
 };
 
@@ -104,7 +107,7 @@ struct Copy {
 };
 
 using Instruction = std::variant<Compute, Collective, Copy>;
-using Block = std::vector<Instruction>;
+using InstructionList = std::vector<Instruction>;
 
 using OperandRefs = std::vector<std::reference_wrapper<const Operand>>;
 
@@ -113,7 +116,7 @@ OperandRefs reads_of(const Instruction& instruction);
 OperandRefs writes_of(const Instruction& instruction);
 OperandRefs operands_of(const Instruction& instruction);
 
-/// A stage's shard of one parameter, as the passes see it.
+/// A pipeline rank's shard of one parameter, as the passes see it.
 struct ParameterShard {
   Parameter parameter;
   bool is_home = true;  ///< false for a tied weight's replica on a later stage, which is neither counted nor saved
@@ -121,12 +124,18 @@ struct ParameterShard {
   int64_t first = 0;  ///< its first element's place in the chunk
   Operand weight = {};
   Operand gradient = {};
+
+  /// Its rows and columns, as its Storage tells them apart; and the axes that split each.
+  [[nodiscard]] std::array<int64_t, 2> local_matrix() const;
+  [[nodiscard]] std::array<Axes, 2> matrix_axes() const;
 };
 
-/// A ChunkPlan's memory. All but the weights are fp32, and absent without optimizer state; gradients and moments also
+inline constexpr std::string_view kWeight = "weight", kMaster = "master";
+
+/// A ChunkPlan's memory. All but the weights are fp32, and absent without optimizer state; gradients and slots also
 /// if its parameters are frozen.
 struct Chunk {
-  std::vector<int> parameters;  ///< among the stage's
+  std::vector<int> parameters;  ///< among the pipeline rank's
   int shards = 1;
   Operand whole_weights = {};
   Operand whole_gradients = {};
@@ -134,16 +143,17 @@ struct Chunk {
   Operand weight = {};
   Operand master = {};  ///< the weight itself, in fp32 training
   Operand gradient = {};
-  Operand first_moment = {};
-  Operand second_moment = {};
+  std::vector<std::pair<std::string, Operand>> slots = {};  ///< of its update rule
 
+  /// One of those parts: kWeight, kMaster or a slot. It is absent if the chunk has none of that name.
+  [[nodiscard]] Operand state(std::string_view name) const;
   /// This rank's part of one of the whole buffers.
   [[nodiscard]] Operand own_part(const Operand& whole) const;
 };
 
 enum class MoveKind : uint8_t {
   kBind,       ///< gives a buffer a block of its pool
-  kRun,        ///< runs a chore on the compute stream or, if it computes in the store, on the host
+  kRun,        ///< runs a chunk op on the compute stream or, if it computes in the store, on the host
   kStart,      ///< starts a collective or a copy beside that stream, after the work queued so far
   kFinish,     ///< holds later work until it has ended
   kOverwrite,  ///< has the next instruction write a gradient's first term, and not add it to what is there
@@ -152,10 +162,10 @@ enum class MoveKind : uint8_t {
 /// A step of the traffic in chunks. Unlike an instruction, it belongs to one run of a pass.
 struct Move {
   int action = 0;
-  int before = 0;  ///< the instruction of that action's block; its size for the end
+  int before = 0;  ///< the instruction of that action's list; its size for the end
   MoveKind kind = MoveKind::kRun;
-  int subject = 0;  ///< the chore, the buffer, or that instruction's output
-  int slot = 0;     ///< the block; or the ticket, which a chore holds from its start to its finish
+  int subject = 0;  ///< the chunk op, the buffer, or that instruction's output
+  int slot = 0;     ///< the block; or the handle, which a chunk op holds from its start to its finish
 };
 
 struct PoolLayout {
@@ -171,11 +181,11 @@ struct PoolLayout {
   [[nodiscard]] int64_t bytes() const { return slots() * slot_bytes; }
 };
 
-/// One run of consecutive layers.
-struct VirtualStage {
+/// One run of consecutive layers. A pipeline rank may have several, which are then called virtual stages.
+struct Stage {
   int index = 0;                    ///< over the whole pipeline
   std::vector<std::string> layers;  ///< one that it has a part of shows which of its ops, as mlp[2:5]
-  Block forward, backward, weights;
+  InstructionList forward, backward, weights;
 
   [[nodiscard]] std::string layers_text() const {
     return layers.front() + (layers.size() > 1 ? " to " + layers.back() : "");
@@ -183,12 +193,12 @@ struct VirtualStage {
 };
 
 /// What the ranks at one place along pp hold and run.
-struct Stage {
-  std::vector<VirtualStage> virtuals;
-  Block update;
-  Block chores;  ///< what moves run
+struct PipelineRank {
+  std::vector<Stage> stages;
+  InstructionList update;
+  InstructionList chunk_ops;  ///< what moves run
   std::vector<Move> moves;
-  int tickets = 0;
+  int handles = 0;
   std::vector<Buffer> buffers;
   Timeline timeline;
 
@@ -198,12 +208,23 @@ struct Stage {
   int gradient_blocks = 0;
   std::vector<std::pair<Constant, Operand>> constants;
   std::vector<std::pair<BatchInput, Operand>> inputs;
-  Operand totals;  ///< fp64: the step's loss, squared gradients and right answers, each summed from zero
+  Operand totals;  ///< fp64, summed from zero in each step: the squared gradients, and then the program's totals
   Operand logits;  ///< on the last stage of a sampling program
 
   std::vector<PoolLayout> pools;  ///< by pool_index
   int64_t arena_bytes = 0;
 
+  [[nodiscard]] Operand squared_gradients() const { return totals.view(0, {}); }
+  [[nodiscard]] Operand total(int index) const { return totals.view(1 + index, {}); }
+
+  int add_chunk_op(Instruction instruction) {
+    chunk_ops.push_back(std::move(instruction));
+    return count_of(chunk_ops) - 1;
+  }
+  /// After the update's instructions so far.
+  void add_move_to_update(MoveKind kind, int chunk_op) {
+    moves.push_back({count_of(timeline) - 1, count_of(update), kind, chunk_op});
+  }
   Operand add_buffer(std::string name, Pool pool, TensorType type, ShardSpec spec = {});
   [[nodiscard]] Pool pool_of(const Operand& operand) const { return buffers.at(operand.buffer).pool; }
   [[nodiscard]] bool is_stored(const Operand& operand) const {
@@ -211,16 +232,22 @@ struct Stage {
   }
   /// The place in `virtuals` of a stage that this rank has.
   [[nodiscard]] int owner_of(int virtual_stage) const;
-  /// Three for each virtual stage, and then the update and the chores.
-  [[nodiscard]] std::vector<const Block*> blocks() const;
-  [[nodiscard]] std::vector<Block*> blocks();
+  /// Three for each virtual stage, and then the update and the chunk ops.
+  [[nodiscard]] std::vector<const InstructionList*> lists() const;
+  [[nodiscard]] std::vector<InstructionList*> lists();
   /// The place among those of what a pass or the update runs.
-  [[nodiscard]] int block_of(const Action& action) const;
+  [[nodiscard]] int list_of(const Action& action) const;
   [[nodiscard]] const PoolLayout& pool(Pool which, int owner = 0) const { return pools.at(pool_index(which, owner)); }
   /// Where the operand starts in the arena or the store, on the first rank of a ZeRO group.
   [[nodiscard]] int64_t offset_of(const Operand& operand, int microbatch = 0) const;
   /// For each action of the timeline, the virtual stages' pools that it touches. A hand-over's source is first.
   [[nodiscard]] std::vector<std::vector<int>> slotted_pools_by_action() const;
+};
+
+/// One of the graph's totals.
+struct ProgramTotal {
+  std::string name;
+  int copies = 1;  ///< how many ranks add each of its terms
 };
 
 struct Program {
@@ -231,10 +258,10 @@ struct Program {
   bool has_backward = false;
   bool splits_backward = false;
   std::vector<int> rank_of_stage = {0};  ///< each virtual stage's place along pp
-  int loss_replicas = 1;                 ///< how many times the totals count each target's loss
+  std::vector<ProgramTotal> totals = {};
   int zero_group = 1;
   std::vector<Group> groups = {};
-  std::vector<Stage> stages = {};
+  std::vector<PipelineRank> pp_ranks = {};
 
   /// The index of the group, which is added if it is new.
   int group(const Group& wanted);
@@ -242,9 +269,11 @@ struct Program {
   /// A GPU copies each microbatch's inputs to one more slot, so that a captured pass serves them all. kNone elsewhere.
   [[nodiscard]] int current_batch_slot() const { return target.is_gpu() && microbatches > 1 ? microbatches : kNone; }
   [[nodiscard]] int zero_place(int rank) const {
-    return zero_group == 1 ? 0 : mesh.coordinate(rank, kDataAxis) % zero_group;
+    return zero_group == 1 ? 0 : mesh.coordinate(rank, mesh.zero_axes()) % zero_group;
   }
-  [[nodiscard]] const Stage& stage_of(int rank) const { return stages.at(mesh.coordinate(rank, kPipelineAxis)); }
+  [[nodiscard]] const PipelineRank& pp_rank_of(int rank) const {
+    return pp_ranks.at(mesh.coordinate(rank, kPipelineAxis));
+  }
 };
 
 }  // namespace weft

@@ -13,11 +13,11 @@ namespace weft {
 /// A part of the arena whose buffers share a lifetime. Each virtual stage has its own of those after kScratch, with a
 /// slot for every microbatch that is alive at once.
 enum class Pool : uint8_t {
-  kState,         ///< weights, gradients, moments and constants, for the whole run
+  kState,         ///< weights, gradients, optimizer state and constants, for the whole run
   kStore,         ///< the state that is offloaded; it lies outside the arena
   kWeightBlocks,  ///< these two have a slot for each block, which chunks take turns in
   kGradientBlocks,
-  kStaging,          ///< what chores work in
+  kStaging,          ///< what chunk ops work in
   kBatch,            ///< the step's inputs, one slot for each microbatch
   kScratch,          ///< within one pass
   kSaved,            ///< from a microbatch's forward pass to its backward pass
@@ -54,7 +54,7 @@ struct Action {
   Pool pool = Pool::kScratch;
   int peer = kNone;
 
-  [[nodiscard]] bool runs_block() const { return kind <= ActionKind::kUpdate; }
+  [[nodiscard]] bool runs_instructions() const { return kind <= ActionKind::kUpdate; }
   /// For a message: the stage at its other end, and that stage's pool.
   [[nodiscard]] int other_stage() const;
   [[nodiscard]] Pool other_pool() const;

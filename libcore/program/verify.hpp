@@ -12,7 +12,7 @@ void verify_instructions(const Program& program);
 void verify_timelines(const Program& program);
 
 /// Checks that a chunk has a block, and its weights are there, whenever it is used, that nothing touches what a started
-/// chore is using, and that every gradient is passed on before it loses its block.
+/// chunk op is using, and that every gradient is passed on before it loses its block.
 void verify_moves(const Program& program);
 
 /// Checks that each gradient starts from its first term or from zeros, in every step and block, and loses no term.

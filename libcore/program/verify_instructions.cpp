@@ -34,20 +34,20 @@ std::string_view shape_fault(const Instruction& instruction, const Program& prog
   return "";
 }
 
-void verify_stage(const Stage& stage, const Program& program) {
-  std::vector<bool> written(stage.buffers.size());
-  for (const Block* block : stage.blocks()) {
+void verify_stage(const PipelineRank& pp_rank, const Program& program) {
+  std::vector<bool> written(pp_rank.buffers.size());
+  for (const InstructionList* list : pp_rank.lists()) {
     for (size_t i = 0; i < written.size(); ++i) {
-      if (stage.buffers[i].pool == Pool::kScratch) written[i] = false;
-      if (is_given(stage.buffers[i].pool)) written[i] = true;
+      if (pp_rank.buffers[i].pool == Pool::kScratch) written[i] = false;
+      if (is_given(pp_rank.buffers[i].pool)) written[i] = true;
     }
-    for (const Instruction& instruction : *block) {
+    for (const Instruction& instruction : *list) {
       const auto check = [&](bool holds, std::string_view fault) {
-        if (!holds) fail("an instruction {}: {}", fault, to_string(instruction, stage, program));
+        if (!holds) fail("an instruction {}: {}", fault, to_string(instruction, pp_rank, program));
       };
       const auto check_bounds = [&](const Operand& operand) {
         const int64_t last_start = operand.offset + (program.zero_group - 1) * operand.place_bytes;
-        check(operand.offset >= 0 && last_start + operand.extent() <= stage.buffers.at(operand.buffer).bytes,
+        check(operand.offset >= 0 && last_start + operand.extent() <= pp_rank.buffers.at(operand.buffer).bytes,
               "reaches outside its buffer");
       };
       const std::string_view fault = shape_fault(instruction, program);
@@ -67,7 +67,7 @@ void verify_stage(const Stage& stage, const Program& program) {
 }  // namespace
 
 void verify_instructions(const Program& program) {
-  for (const Stage& stage : program.stages) verify_stage(stage, program);
+  for (const PipelineRank& pp_rank : program.pp_ranks) verify_stage(pp_rank, program);
 }
 
 }  // namespace weft

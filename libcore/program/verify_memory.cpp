@@ -36,12 +36,12 @@ class Occupancy {
   std::map<int64_t, Claim> by_end_;
 };
 
-void verify_buffers(const Stage& stage) {
-  std::vector<Occupancy> pools(stage.pools.size());
-  for (int index = 0; index < count_of(stage.buffers); ++index) {
-    const Buffer& buffer = stage.buffers[index];
+void verify_buffers(const PipelineRank& pp_rank) {
+  std::vector<Occupancy> pools(pp_rank.pools.size());
+  for (int index = 0; index < count_of(pp_rank.buffers); ++index) {
+    const Buffer& buffer = pp_rank.buffers[index];
     if (buffer.offset % kBufferAlignment != 0 ||
-        buffer.offset + buffer.bytes > stage.pools.at(buffer.pool_index()).slot_bytes) {
+        buffer.offset + buffer.bytes > pp_rank.pools.at(buffer.pool_index()).slot_bytes) {
       fail("buffer {} is misaligned or outside its pool", buffer.name);
     }
     if (buffer.pool != Pool::kScratch && !holds_blocks(buffer.pool) &&
@@ -51,30 +51,30 @@ void verify_buffers(const Stage& stage) {
   }
 }
 
-void verify_scratch(const Program& program, const Stage& stage, const Block& block) {
+void verify_scratch(const Program& program, const PipelineRank& pp_rank, const InstructionList& list) {
   Occupancy scratch;
-  for (const Instruction& instruction : block) {
+  for (const Instruction& instruction : list) {
     for (const Operand& operand : writes_of(instruction)) {
-      const Buffer& buffer = stage.buffers[operand.buffer];
+      const Buffer& buffer = pp_rank.buffers[operand.buffer];
       if (buffer.pool == Pool::kScratch) scratch.claim(operand.buffer, buffer.offset, buffer.bytes);
     }
     for (const Operand& operand : operands_of(instruction)) {
-      const Buffer& buffer = stage.buffers[operand.buffer];
+      const Buffer& buffer = pp_rank.buffers[operand.buffer];
       if (buffer.pool != Pool::kScratch || scratch.holds(operand.buffer, buffer.offset, buffer.bytes)) continue;
-      fail("{} is overwritten while in use by: {}", buffer.name, to_string(instruction, stage, program));
+      fail("{} is overwritten while in use by: {}", buffer.name, to_string(instruction, pp_rank, program));
     }
   }
 }
 
 /// A microbatch's slot is claimed by the first action that touches it, and must still be its own at every later one.
-void verify_slots(const Stage& stage) {
+void verify_slots(const PipelineRank& pp_rank) {
   Occupancy arena;
   std::set<int64_t> entered;
   const auto touch = [&](int pool, int microbatch) {
-    const PoolLayout& layout = stage.pools[pool];
+    const PoolLayout& layout = pp_rank.pools[pool];
     const int64_t owner = (int64_t{pool} << 32) + microbatch;
     const int64_t start = layout.slot_offset(microbatch);
-    if (start % kBufferAlignment != 0 || start + layout.slot_bytes > stage.arena_bytes)
+    if (start % kBufferAlignment != 0 || start + layout.slot_bytes > pp_rank.arena_bytes)
       fail("a slot is misaligned or outside the arena");
     if (entered.insert(owner).second) arena.claim(owner, start, layout.slot_bytes);
     return arena.holds(owner, start, layout.slot_bytes);
@@ -82,18 +82,18 @@ void verify_slots(const Stage& stage) {
   const auto touch_lasting = [&] {
     bool holds = true;
     for (int pool = 0; is_shared_by_stages(pool_at(pool)); ++pool) {
-      for (int slot = 0; pool_at(pool) != Pool::kStore && slot < stage.pools[pool].slots(); ++slot)
+      for (int slot = 0; pool_at(pool) != Pool::kStore && slot < pp_rank.pools[pool].slots(); ++slot)
         holds = holds && touch(pool, slot);
     }
     return holds;
   };
   touch_lasting();
-  const std::vector<std::vector<int>> touched = stage.slotted_pools_by_action();
-  for (int i = 0; i < count_of(stage.timeline); ++i) {
+  const std::vector<std::vector<int>> touched = pp_rank.slotted_pools_by_action();
+  for (int i = 0; i < count_of(pp_rank.timeline); ++i) {
     for (int round = 0; round < 2; ++round) {  // the second shows whether an action's own slots overlap
       for (const int pool : touched[i]) {
-        if (touch(pool, stage.timeline[i].microbatch)) continue;
-        fail("a slot of {} is reused while in use: {}", to_string(pool_at(pool)), to_string(stage.timeline, i));
+        if (touch(pool, pp_rank.timeline[i].microbatch)) continue;
+        fail("a slot of {} is reused while in use: {}", to_string(pool_at(pool)), to_string(pp_rank.timeline, i));
       }
     }
   }
@@ -103,10 +103,10 @@ void verify_slots(const Stage& stage) {
 }  // namespace
 
 void verify_memory(const Program& program) {
-  for (const Stage& stage : program.stages) {
-    verify_buffers(stage);
-    for (const Block* block : stage.blocks()) verify_scratch(program, stage, *block);
-    verify_slots(stage);
+  for (const PipelineRank& pp_rank : program.pp_ranks) {
+    verify_buffers(pp_rank);
+    for (const InstructionList* list : pp_rank.lists()) verify_scratch(program, pp_rank, *list);
+    verify_slots(pp_rank);
   }
 }
 

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "base/error.hpp"
+#include "program/move_cursor.hpp"
 #include "program/print.hpp"
 #include "program/verify.hpp"
 
@@ -19,13 +20,13 @@ struct Touch {
 };
 
 /// For each instruction, the state that it touches, reads first.
-std::vector<std::vector<Touch>> touches_of(const Stage& stage, const Block& block) {
+std::vector<std::vector<Touch>> touches_of(const PipelineRank& pp_rank, const InstructionList& list) {
   std::vector<std::vector<Touch>> all;
-  for (const Instruction& instruction : block) {
+  for (const Instruction& instruction : list) {
     all.emplace_back();
     for (const bool writes : {false, true}) {
       for (const Operand& operand : writes ? writes_of(instruction) : reads_of(instruction)) {
-        if (stage.pool_of(operand) <= Pool::kStaging)
+        if (pp_rank.pool_of(operand) <= Pool::kStaging)
           all.back().push_back({operand.buffer, operand.offset, operand.offset + operand.extent(), writes});
       }
     }
@@ -36,51 +37,52 @@ std::vector<std::vector<Touch>> touches_of(const Stage& stage, const Block& bloc
 /// Follows a step's moves. Each method returns what is wrong, or nothing.
 class Traffic {
  public:
-  explicit Traffic(const Stage& stage) : stage_(stage), buffers_(stage.buffers.size()) {}
+  explicit Traffic(const PipelineRank& pp_rank) : pp_rank_(pp_rank), buffers_(pp_rank.buffers.size()) {}
 
-  std::string_view touch(const std::vector<Touch>& touches, bool is_chore) {
+  std::string_view touch(const std::vector<Touch>& touches, bool is_chunk_op) {
     for (const Touch& touch : touches) {
       Use& use = buffers_[touch.buffer];
       if (std::ranges::any_of(use.started, [&](const auto& other) { return touch.clashes(other.second); }))
         return "touches what a started chore is using";
-      if (!holds_blocks(stage_.buffers[touch.buffer].pool)) continue;
+      if (!holds_blocks(pp_rank_.buffers[touch.buffer].pool)) continue;
       if (use.block == kNone) return "uses a chunk that has no block";
-      const bool holds_weights = stage_.buffers[touch.buffer].pool == Pool::kWeightBlocks;
-      if (holds_weights && !use.is_filled && !(is_chore && touch.writes)) return "uses a block before it is filled";
+      const bool holds_weights = pp_rank_.buffers[touch.buffer].pool == Pool::kWeightBlocks;
+      if (holds_weights && !use.is_filled && !(is_chunk_op && touch.writes)) return "uses a block before it is filled";
       use.is_filled = true;
-      if (touch.writes != is_chore) use.is_dirty = touch.writes;  // a pass writes, or a chore reads
+      if (touch.writes != is_chunk_op) use.is_dirty = touch.writes;  // a pass writes, or a chunk op reads
     }
     return "";
   }
 
-  std::string_view take(const Move& move, const std::vector<std::vector<Touch>>& chores) {
+  std::string_view take(const Move& move, const std::vector<std::vector<Touch>>& chunk_ops) {
     if (move.kind == MoveKind::kOverwrite) return "";
     if (move.kind == MoveKind::kBind) return bind(move.subject, move.slot);
-    const std::vector<Touch>& touches = chores.at(move.subject);
+    const std::vector<Touch>& touches = chunk_ops.at(move.subject);
     if (move.kind == MoveKind::kFinish) {
-      const auto ticket = tickets_.extract(move.slot);
+      const auto handle = handles_.extract(move.slot);
       for (const Touch& touch : touches) buffers_[touch.buffer].started.erase(move.slot);
-      return ticket && ticket.mapped() == move.subject ? "" : "finishes what it has not started";
+      return handle && handle.mapped() == move.subject ? "" : "finishes what it has not started";
     }
     const std::string_view fault = touch(touches, true);
     if (move.kind == MoveKind::kRun || !fault.empty()) return fault;
     for (const Touch& touch : touches) buffers_[touch.buffer].started.emplace(move.slot, touch);
-    return move.slot < stage_.tickets && tickets_.emplace(move.slot, move.subject).second ? "" : "has no free ticket";
+    return move.slot < pp_rank_.handles && handles_.emplace(move.slot, move.subject).second ? "" : "has no free handle";
   }
 
-  [[nodiscard]] bool is_settled() const { return tickets_.empty() && std::ranges::none_of(buffers_, &Use::is_dirty); }
+  [[nodiscard]] bool is_settled() const { return handles_.empty() && std::ranges::none_of(buffers_, &Use::is_dirty); }
 
  private:
   struct Use {
     int block = kNone;
     bool is_filled = false;
     bool is_dirty = false;
-    std::multimap<int, Touch> started = {};  ///< by ticket
+    std::multimap<int, Touch> started = {};  ///< by handle
   };
 
   std::string_view bind(int buffer, int block) {
-    const Pool pool = stage_.buffers.at(buffer).pool;
-    if (block >= (pool == Pool::kWeightBlocks ? stage_.weight_blocks : stage_.gradient_blocks)) return "names no block";
+    const Pool pool = pp_rank_.buffers.at(buffer).pool;
+    if (block >= (pool == Pool::kWeightBlocks ? pp_rank_.weight_blocks : pp_rank_.gradient_blocks))
+      return "names no block";
     int& holder = holders_.try_emplace({pool, block}, buffer).first->second;
     for (const int leaver : {holder, buffer}) {
       Use& use = buffers_[leaver];
@@ -93,38 +95,39 @@ class Traffic {
     return "";
   }
 
-  const Stage& stage_;
+  const PipelineRank& pp_rank_;
   std::vector<Use> buffers_;
   std::map<std::pair<Pool, int>, int> holders_;  ///< the last of each block
-  std::map<int, int> tickets_;                   ///< the chore that has each
+  std::map<int, int> handles_;                   ///< the chunk op that has each
 };
 
-void verify_moves_of(const Stage& stage, const Program& program) {
-  const std::vector<const Block*> blocks = stage.blocks();
+void verify_moves_of(const PipelineRank& pp_rank, const Program& program) {
+  const std::vector<const InstructionList*> lists = pp_rank.lists();
   std::vector<std::vector<std::vector<Touch>>> touches;
-  touches.reserve(blocks.size());
-  for (const Block* block : blocks) touches.push_back(touches_of(stage, *block));
-  Traffic traffic(stage);
-  auto move = stage.moves.begin();
-  for (int action = 0; action < count_of(stage.timeline); ++action) {
-    const int block = stage.timeline[action].runs_block() ? stage.block_of(stage.timeline[action]) : kNone;
-    const int size = block == kNone ? 0 : count_of(*blocks[block]);
+  touches.reserve(lists.size());
+  for (const InstructionList* list : lists) touches.push_back(touches_of(pp_rank, *list));
+  Traffic traffic(pp_rank);
+  MoveCursor moves(pp_rank);
+  for (int action = 0; action < count_of(pp_rank.timeline); ++action) {
+    const int list = pp_rank.timeline[action].runs_instructions() ? pp_rank.list_of(pp_rank.timeline[action]) : kNone;
+    const int size = list == kNone ? 0 : count_of(*lists[list]);
     for (int at = 0; at <= size; ++at) {
-      for (; move != stage.moves.end() && move->action == action && move->before == at; ++move) {
-        const std::string_view fault = traffic.take(*move, touches.back());
-        if (!fault.empty()) fail("a move {}: {}", fault, to_string(*move, stage, program));
+      for (const Move& move : moves.take_until(action, at)) {
+        const std::string_view fault =
+            move.action == action && move.before == at ? traffic.take(move, touches.back()) : "is out of order";
+        if (!fault.empty()) fail("a move {}: {}", fault, to_string(move, pp_rank, program));
       }
-      const std::string_view fault = at < size ? traffic.touch(touches[block][at], false) : "";
-      if (!fault.empty()) fail("an instruction {}: {}", fault, to_string((*blocks[block])[at], stage, program));
+      const std::string_view fault = at < size ? traffic.touch(touches[list][at], false) : "";
+      if (!fault.empty()) fail("an instruction {}: {}", fault, to_string((*lists[list])[at], pp_rank, program));
     }
   }
-  if (move != stage.moves.end() || !traffic.is_settled()) fail("a step ends with moves out of order or unfinished");
+  if (!moves.is_done() || !traffic.is_settled()) fail("a step ends with moves out of order or unfinished");
 }
 
 }  // namespace
 
 void verify_moves(const Program& program) {
-  for (const Stage& stage : program.stages) verify_moves_of(stage, program);
+  for (const PipelineRank& pp_rank : program.pp_ranks) verify_moves_of(pp_rank, program);
 }
 
 }  // namespace weft

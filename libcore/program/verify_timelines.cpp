@@ -9,7 +9,7 @@ namespace weft {
 namespace {
 
 [[noreturn]] void fail_at(const Program& program, int rank, int action, std::string_view fault) {
-  fail("pipeline rank {} {}: {}", rank, fault, to_string(program.stages[rank].timeline, action));
+  fail("pipeline rank {} {}: {}", rank, fault, to_string(program.pp_ranks[rank].timeline, action));
 }
 
 /// Follows one rank's timeline, and knows what each action needs to have happened before it.
@@ -93,7 +93,7 @@ class RankOrder {
 };
 
 void verify_order(const Program& program, int rank) {
-  const Timeline& timeline = program.stages[rank].timeline;
+  const Timeline& timeline = program.pp_ranks[rank].timeline;
   RankOrder order(program, rank);
   for (int i = 0; i < count_of(timeline); ++i) {
     const std::string_view fault = order.take(timeline[i]);
@@ -112,21 +112,21 @@ struct Meeting {
 /// The order and the size of each buffer of a rank's messages, by stage and pool.
 using Contents = std::map<std::pair<int, Pool>, std::map<int, int64_t>>;
 
-Contents contents_of(const Stage& stage) {
+Contents contents_of(const PipelineRank& pp_rank) {
   Contents contents;
-  for (const Buffer& buffer : stage.buffers) {
+  for (const Buffer& buffer : pp_rank.buffers) {
     if (holds_messages(buffer.pool))
-      contents[{stage.virtuals.at(buffer.owner).index, buffer.pool}][buffer.order] = buffer.bytes;
+      contents[{pp_rank.stages.at(buffer.owner).index, buffer.pool}][buffer.order] = buffer.bytes;
   }
   return contents;
 }
 
 std::vector<Meeting> meetings_of(const Program& program, int rank) {
-  const Stage& stage = program.stages[rank];
-  Contents contents = contents_of(stage);
+  const PipelineRank& pp_rank = program.pp_ranks[rank];
+  Contents contents = contents_of(pp_rank);
   std::vector<Meeting> meetings;
-  for (int i = 0; i < count_of(stage.timeline); ++i) {
-    const Action& action = stage.timeline[i];
+  for (int i = 0; i < count_of(pp_rank.timeline); ++i) {
+    const Action& action = pp_rank.timeline[i];
     if (action.kind == ActionKind::kHandOver &&
         contents[{action.stage, action.pool}] != contents[{action.other_stage(), action.other_pool()}]) {
       fail_at(program, rank, i, "hands over another message than is expected");
@@ -139,19 +139,19 @@ std::vector<Meeting> meetings_of(const Program& program, int rank) {
         terms.insert(terms.end(), {order, bytes});
       meetings.push_back({{std::min(rank, action.peer), std::max(rank, action.peer)}, terms, i});
     }
-    if (action.kind != ActionKind::kUpdate) continue;  // no other block has a collective across stages
-    for (const Instruction& instruction : stage.update) {
+    if (action.kind != ActionKind::kUpdate) continue;  // no other list has a collective across stages
+    for (const Instruction& instruction : pp_rank.update) {
       const auto* collective = std::get_if<Collective>(&instruction);
-      if (collective == nullptr || program.groups.at(collective->group).stages.empty()) continue;
+      if (collective == nullptr || program.groups.at(collective->group).pp_ranks.empty()) continue;
       meetings.push_back(
-          {program.groups[collective->group].stages, {kNone, collective->group, collective->input.type.bytes()}, i});
+          {program.groups[collective->group].pp_ranks, {kNone, collective->group, collective->input.type.bytes()}, i});
     }
   }
   return meetings;
 }
 
 void verify_meetings(const Program& program) {
-  const int ranks = count_of(program.stages);
+  const int ranks = count_of(program.pp_ranks);
   std::vector<std::vector<Meeting>> meetings;
   meetings.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) meetings.push_back(meetings_of(program, rank));
@@ -180,7 +180,7 @@ void verify_meetings(const Program& program) {
 }  // namespace
 
 void verify_timelines(const Program& program) {
-  for (int rank = 0; rank < count_of(program.stages); ++rank) verify_order(program, rank);
+  for (int rank = 0; rank < count_of(program.pp_ranks); ++rank) verify_order(program, rank);
   verify_meetings(program);
 }
 

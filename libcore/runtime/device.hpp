@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/core/noncopyable.hpp>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "graph/op.hpp"
+#include "target/target.hpp"
 
 namespace weft {
 
@@ -40,8 +42,11 @@ struct StepScalars {
   uint64_t seed = 0;
   int64_t step = 1;
   float loss_scale = 1;  ///< one over the whole step's number of targets
-  double lr = 0, beta1 = 0, beta2 = 0, eps = 0, weight_decay = 0, clip = 0;
-  int64_t steps_skipped = 0;  ///< which have not aged the moments
+  double lr = 0;
+  int64_t steps_skipped = 0;  ///< which made no update
+
+  /// With this step's.
+  [[nodiscard]] int64_t updates() const { return step - steps_skipped; }
 
   bool operator==(const StepScalars&) const = default;
 };
@@ -82,13 +87,8 @@ using Memory = std::unique_ptr<void, std::function<void(void*)>>;
 using Event = std::unique_ptr<void, std::function<void(void*)>>;
 
 /// What computes. Every call that names a stream may return before its work is done.
-class Device {
+class Device : boost::noncopyable {
  public:
-  Device() = default;
-  Device(const Device&) = delete;
-  Device(Device&&) = delete;
-  Device& operator=(const Device&) = delete;
-  Device& operator=(Device&&) = delete;
   virtual ~Device() = default;
 
   [[nodiscard]] virtual std::string description() const = 0;
@@ -135,13 +135,9 @@ class Device {
   [[nodiscard]] virtual std::vector<std::string> notices() const { return {}; }
 };
 
-class NamedRange {
+class NamedRange : boost::noncopyable {
  public:
   NamedRange(Device& device, const char* name) : device_(device) { device.begin_range(name); }
-  NamedRange(const NamedRange&) = delete;
-  NamedRange(NamedRange&&) = delete;
-  NamedRange& operator=(const NamedRange&) = delete;
-  NamedRange& operator=(NamedRange&&) = delete;
   ~NamedRange() { device_.end_range(); }
 
  private:

@@ -17,44 +17,45 @@ constexpr std::array kPassNames{"forward", "backward", "inputs", "weights", "upd
 
 Executor::Executor(const Program& program, int rank, Arena& arena, Transport* transport)
     : program_(program),
-      stage_(program.stage_of(rank)),
+      pp_rank_(program.pp_rank_of(rank)),
       rank_(rank),
       zero_place_(program.zero_place(rank)),
       arena_(arena),
       device_(arena.device()),
       transport_(transport),
-      host_batch_(device_.allocate_host(stage_.pool(Pool::kBatch).bytes())),
-      host_totals_(device_.allocate_host(sizeof(StepTotals))),
+      host_batch_(device_.allocate_host(pp_rank_.pool(Pool::kBatch).bytes())),
+      host_totals_(device_.allocate_host(pp_rank_.totals.type.bytes())),
       actions_done_(device_.allocate_host(sizeof(int32_t))),
-      blocks_(stage_.blocks()),
-      touched_(stage_.slotted_pools_by_action()),
-      channels_(stage_.pools.size()),
-      block_of_buffer_(stage_.buffers.size()),
-      overlaps_collectives_(std::ranges::any_of(
-          stage_.chores, [](const Instruction& chore) { return std::holds_alternative<Collective>(chore); })) {
-  if (arena.bytes() < stage_.arena_bytes) fail("the arena is smaller than its program needs");
+      lists_(pp_rank_.lists()),
+      touched_(pp_rank_.slotted_pools_by_action()),
+      channels_(pp_rank_.pools.size()),
+      block_of_buffer_(pp_rank_.buffers.size()),
+      overlaps_collectives_(std::ranges::any_of(pp_rank_.chunk_ops, [](const Instruction& chunk_op) {
+        return std::holds_alternative<Collective>(chunk_op);
+      })) {
+  if (arena.bytes() < pp_rank_.arena_bytes) fail("the arena is smaller than its program needs");
   if (transport == nullptr && program.mesh.ranks() > 1) fail("a program for several ranks needs a transport");
   if (transport != nullptr) transport->open_groups(program, rank);
   for (const Group& group : program.groups) groups_.push_back(transport->handle_of(group));
-  if (program.stages.size() > 1) open_channels();
-  while (count_of(tickets_) < stage_.tickets) tickets_.push_back({device_.create_event(false)});
-  for (const Block* block : blocks_) {
+  if (program.pp_ranks.size() > 1) open_channels();
+  while (count_of(handles_) < pp_rank_.handles) handles_.push_back({device_.create_event(false)});
+  for (const InstructionList* list : lists_) {
     prepared_.emplace_back();
-    for (const Instruction& instruction : *block) {
+    for (const Instruction& instruction : *list) {
       prepared_.back().push_back(std::visit([&](const auto& work) { return prepare(work); }, instruction));
     }
   }
-  for (const auto& [constant, operand] : stage_.constants) {
-    arena.write({stage_.offset_of(operand)}, DType::kF32, 0, constant.compute());
+  for (const auto& [constant, operand] : pp_rank_.constants) {
+    arena.write({pp_rank_.offset_of(operand)}, DType::kF32, 0, constant.compute());
   }
 }
 
 void Executor::open_channels() {
   const int place = program_.mesh.coordinate(rank_, kPipelineAxis);
-  for (size_t i = 0; i < stage_.timeline.size(); ++i) {
-    const Action& action = stage_.timeline[i];
+  for (size_t i = 0; i < pp_rank_.timeline.size(); ++i) {
+    const Action& action = pp_rank_.timeline[i];
     if (action.kind != ActionKind::kSend && action.kind != ActionKind::kReceive) continue;
-    const PoolLayout& pool = stage_.pools[touched_[i].front()];
+    const PoolLayout& pool = pp_rank_.pools[touched_[i].front()];
     for (std::vector<Channel>& open = channels_[touched_[i].front()]; count_of(open) < pool.slots();) {
       const Group link =
           action.kind == ActionKind::kSend ? link_between(place, action.peer) : link_between(action.peer, place);
@@ -65,9 +66,9 @@ void Executor::open_channels() {
 }
 
 void Executor::set_timed(bool is_timed) {
-  size_t works = stage_.moves.size();
-  for (const Action& action : stage_.timeline)
-    works += action.runs_block() ? 2 * blocks_[stage_.block_of(action)]->size() : 1;
+  size_t works = pp_rank_.moves.size();
+  for (const Action& action : pp_rank_.timeline)
+    works += action.runs_instructions() ? 2 * lists_[pp_rank_.list_of(action)]->size() : 1;
   marks_.resize(is_timed ? marks_.size() : 0);
   while (is_timed && marks_.size() <= works) marks_.push_back(device_.create_event(true));
   timed_work_.reserve(marks_.size());
@@ -80,23 +81,23 @@ void Executor::mark(const Action& action, const Instruction* instruction) {
 }
 
 int64_t Executor::offset(const Operand& operand, int microbatch) const {
-  const Pool pool = stage_.pool_of(operand);
+  const Pool pool = pp_rank_.pool_of(operand);
   int slot = holds_blocks(pool) ? block_of_buffer_[operand.buffer] : microbatch;
   if (pool == Pool::kBatch && program_.current_batch_slot() != kNone) slot = program_.current_batch_slot();
-  return stage_.offset_of(operand, slot) + zero_place_ * operand.place_bytes;
+  return pp_rank_.offset_of(operand, slot) + zero_place_ * operand.place_bytes;
 }
 
 DeviceAddress Executor::address(const Operand& operand, int microbatch) const {
   if (!operand.present()) return {};
-  return stage_.is_stored(operand) ? arena_.store().at(offset(operand, 0)) : arena_.at(offset(operand, microbatch));
+  return pp_rank_.is_stored(operand) ? arena_.store().at(offset(operand, 0)) : arena_.at(offset(operand, microbatch));
 }
 
 const Executor::Channel& Executor::channel(int pool, int microbatch) const {
-  return channels_.at(pool).at(stage_.pools[pool].slot(microbatch));
+  return channels_.at(pool).at(pp_rank_.pools[pool].slot(microbatch));
 }
 
 DeviceAddress Executor::slot_address(int pool, int microbatch) const {
-  return arena_.at(stage_.pools[pool].slot_offset(microbatch));
+  return arena_.at(pp_rank_.pools[pool].slot_offset(microbatch));
 }
 
 Executor::Prepared Executor::prepare(const Compute& compute) {
@@ -111,7 +112,7 @@ Executor::Prepared Executor::prepare(const Compute& compute) {
   for (const Operand& operand : compute.outputs) call.outputs.push_back(tensor(operand));
   for (const Operand& operand : compute.addends) call.addends.push_back(tensor(operand));
   call.addends.resize(call.outputs.size());
-  if (!stage_.is_stored(compute.outputs.front())) return {device_.prepare(call), call};
+  if (!pp_rank_.is_stored(compute.outputs.front())) return {device_.prepare(call), call};
   if (arena_.store().host() == nullptr) fail("nothing can compute in a store that is a file");
   return {arena_.store().host()->prepare(call), call, {}, true};
 }
@@ -126,12 +127,11 @@ Executor::Prepared Executor::prepare(const Collective& collective) const {
   return {{}, {}, call};
 }
 
-std::span<int32_t> Executor::input(BatchInput which, int microbatch) {
-  for (const auto& [input, operand] : stage_.inputs) {
+std::span<std::byte> Executor::input_bytes(const BatchInput& which, int microbatch) {
+  for (const auto& [input, operand] : pp_rank_.inputs) {
     if (input != which) continue;
-    const int64_t offset = stage_.offset_of(operand, microbatch) - stage_.pool(Pool::kBatch).slot_offset();
-    return {static_cast<int32_t*>(host_batch_.get()) + offset / size_of(DType::kI32),
-            static_cast<size_t>(operand.type.elements())};
+    const int64_t offset = pp_rank_.offset_of(operand, microbatch) - pp_rank_.pool(Pool::kBatch).slot_offset();
+    return {static_cast<std::byte*>(host_batch_.get()) + offset, static_cast<size_t>(operand.type.bytes())};
   }
   return {};
 }
@@ -139,7 +139,7 @@ std::span<int32_t> Executor::input(BatchInput which, int microbatch) {
 int64_t Executor::count_documents() {
   int64_t most = 0;
   for (int microbatch = 0; microbatch < program_.microbatches; ++microbatch) {
-    const std::span<const int32_t> segments = input(BatchInput::kSegments, microbatch);
+    const std::span<const int32_t> segments = input(batch::kSegments, microbatch);
     int64_t documents = program_.micro_batch;  // a row's first may have the id that the row before ends with
     for (size_t at = 1; at < segments.size(); ++at)
       documents += segments[at] != segments[at - 1] && segments[at] != 0 ? 1 : 0;
@@ -180,29 +180,29 @@ void Executor::run_instruction(const Instruction& instruction, Prepared& prepare
   compute_seconds_ += seconds_since(start);
 }
 
-void Executor::run_block(int place, const StepScalars& scalars) {
-  const Action& action = stage_.timeline[place];
+void Executor::run_list(int place, const StepScalars& scalars) {
+  const Action& action = pp_rank_.timeline[place];
   const NamedRange range(device_, kPassNames.at(static_cast<size_t>(action.kind)));
-  const int index = stage_.block_of(action);
-  const Block& block = *blocks_[index];
-  const PoolLayout& batch = stage_.pool(Pool::kBatch);
+  const int index = pp_rank_.list_of(action);
+  const InstructionList& list = *lists_[index];
+  const PoolLayout& batch = pp_rank_.pool(Pool::kBatch);
   if (program_.current_batch_slot() != kNone && batch.slot_bytes > 0 && action.kind != ActionKind::kUpdate &&
       std::exchange(current_microbatch_, action.microbatch) != action.microbatch) {
     device_.copy(Stream::kCompute, arena_.at(batch.slot_offset(program_.current_batch_slot())),
                  arena_.at(batch.slot_offset(action.microbatch)), batch.slot_bytes);
   }
-  for (int i = 0; i < count_of(block);) {
-    announce(action, &block[i]);
+  for (int i = 0; i < count_of(list);) {
+    announce(action, &list[i]);
     const Captured* next = captured_ && next_captured_ < captured_->size() ? &(*captured_)[next_captured_] : nullptr;
     if (next != nullptr && next->action == place && next->first == i && marks_.empty()) {
       next->replay(scalars);
       ++next_captured_;
-      next_move_ = next->end_move;
+      if (next->last_move != nullptr) moves_.skip_past(*next->last_move);
       overwritten_ = 0;
       i = next->end;
     } else {
-      run_instruction(block[i], prepared_[index][i], action.microbatch, scalars);
-      mark(action, &block[i++]);
+      run_instruction(list[i], prepared_[index][i], action.microbatch, scalars);
+      mark(action, &list[i++]);
     }
     if (transport_ != nullptr) transport_->poll();
     if (open_collectives_ > 0 && !program_.target.is_gpu()) mark(action, nullptr);  // the host moves them itself
@@ -230,11 +230,11 @@ void Executor::await_compute() {
 
 void Executor::queue_step(const StepScalars& scalars) {
   const NamedRange range(device_, "step");
-  const PoolLayout& batch = stage_.pool(Pool::kBatch);
-  const DeviceAddress totals = address(stage_.totals, 0);
+  const PoolLayout& batch = pp_rank_.pool(Pool::kBatch);
+  const DeviceAddress totals = address(pp_rank_.totals, 0);
   device_.upload(Stream::kCompute, arena_.at(batch.slot_offset()),
                  {static_cast<const std::byte*>(host_batch_.get()), static_cast<size_t>(batch.bytes())});
-  device_.fill_zero(Stream::kCompute, totals, sizeof(StepTotals));
+  device_.fill_zero(Stream::kCompute, totals, pp_rank_.totals.type.bytes());
   timed_work_.clear();
   compute_seconds_ = 0;
   timed_start_ = std::chrono::system_clock::now();
@@ -243,12 +243,13 @@ void Executor::queue_step(const StepScalars& scalars) {
   const bool is_followed = progress_ != nullptr && program_.target.is_gpu();
   auto* actions_done = static_cast<int32_t*>(actions_done_.get());
   *actions_done = 0;
-  if (is_followed) progress_->follow(stage_.timeline, actions_done);
-  next_move_ = next_captured_ = 0;
+  if (is_followed) progress_->follow(pp_rank_.timeline, actions_done);
+  moves_ = MoveCursor(pp_rank_);
+  next_captured_ = 0;
   current_microbatch_ = kNone;
   run_moves(0, 0, scalars);
-  for (int i = 0; i < count_of(stage_.timeline); ++i) {
-    const Action& action = stage_.timeline[i];
+  for (int i = 0; i < count_of(pp_rank_.timeline); ++i) {
+    const Action& action = pp_rank_.timeline[i];
     const std::vector<int>& pools = touched_[i];
     const int microbatch = action.microbatch;
     if (action.kind == ActionKind::kSend || action.kind == ActionKind::kReceive) {
@@ -256,9 +257,9 @@ void Executor::queue_step(const StepScalars& scalars) {
       continue;
     }
     if (is_followed) device_.signal(actions_done, i);
-    if (action.runs_block()) {
+    if (action.runs_instructions()) {
       run_moves(i, 0, scalars);
-      run_block(i, scalars);
+      run_list(i, scalars);
       for (const int pool : pools) {
         if (!channels_[pool].empty()) device_.record(channel(pool, microbatch).released, Stream::kCompute);
       }
@@ -269,11 +270,13 @@ void Executor::queue_step(const StepScalars& scalars) {
       transport_->finish(channel(pools[0], microbatch).handle);
     } else {
       device_.copy(Stream::kCompute, slot_address(pools[1], microbatch), slot_address(pools[0], microbatch),
-                   stage_.pools[pools[0]].slot_bytes);
+                   pp_rank_.pools[pools[0]].slot_bytes);
     }
     mark(action, nullptr);
   }
-  device_.download(Stream::kCompute, {static_cast<std::byte*>(host_totals_.get()), sizeof(StepTotals)}, totals);
+  device_.download(Stream::kCompute,
+                   {static_cast<std::byte*>(host_totals_.get()), static_cast<size_t>(pp_rank_.totals.type.bytes())},
+                   totals);
 }
 
 StepTotals Executor::run(const StepScalars& scalars) {
@@ -298,9 +301,9 @@ StepTotals Executor::run(const StepScalars& scalars) {
     if (program_.target.is_gpu() && std::get_if<Compute>(timed_work_[i].instruction) != nullptr)
       compute_seconds_ += timed_work_[i].seconds;
   }
-  StepTotals result = *static_cast<const StepTotals*>(host_totals_.get());
-  result.loss /= program_.loss_replicas;
-  result.hits /= program_.loss_replicas;
+  const auto* sum = static_cast<const double*>(host_totals_.get());
+  StepTotals result{*sum};
+  for (const ProgramTotal& total : program_.totals) result.sums[total.name] = *++sum / total.copies;
   return result;
 }
 

@@ -2,9 +2,11 @@
 
 #include <array>
 #include <chrono>
+#include <map>
 #include <optional>
 #include <span>
 
+#include "program/move_cursor.hpp"
 #include "runtime/arena.hpp"
 #include "runtime/profile.hpp"
 #include "runtime/progress.hpp"
@@ -14,9 +16,8 @@ namespace weft {
 
 /// What a step sums over all ranks.
 struct StepTotals {
-  double loss = 0;  ///< over all targets
   double squared_gradient = 0;
-  double hits = 0;  ///< a classifier's right answers
+  std::map<std::string, double> sums = {};  ///< the graph's totals, by name
 };
 
 /// Runs one rank's part of a program. All set-up happens in the constructor, which the ranks enter together.
@@ -29,7 +30,11 @@ class Executor {
   [[nodiscard]] int rank() const { return rank_; }
 
   /// Where to put this rank's rows of one input, before a run. Empty if its stage doesn't read that input.
-  std::span<int32_t> input(BatchInput which, int microbatch);
+  template <class Element = int32_t>
+  std::span<Element> input(const BatchInput& which, int microbatch) {
+    const std::span<std::byte> bytes = input_bytes(which, microbatch);
+    return {reinterpret_cast<Element*>(bytes.data()), bytes.size() / sizeof(Element)};
+  }
 
   /// Queues the whole timeline, and then waits for it to end. From the second run on, a GPU replays its kernels.
   StepTotals run(const StepScalars& scalars);
@@ -58,8 +63,8 @@ class Executor {
     Event released;  ///< the last pass that touched the slot has ended
   };
 
-  /// What a started chore holds until its finish.
-  struct Ticket {
+  /// What a started chunk op holds until its finish.
+  struct AsyncHandle {
     Event event;
     int64_t transfer = 0;
   };
@@ -68,7 +73,7 @@ class Executor {
   struct Captured {
     int action = kNone;
     int first = 0, end = 0;
-    size_t end_move = 0;
+    const Move* last_move = nullptr;  ///< that it has taken in, if any
     Replay replay = {};
   };
   class Capturer;
@@ -76,9 +81,10 @@ class Executor {
   Prepared prepare(const Compute& compute);
   static Prepared prepare(const Copy& /*copy*/) { return {}; }
   [[nodiscard]] Prepared prepare(const Collective& collective) const;
+  std::span<std::byte> input_bytes(const BatchInput& which, int microbatch);
   void open_channels();
   void queue_step(const StepScalars& scalars);
-  void run_block(int place, const StepScalars& scalars);
+  void run_list(int place, const StepScalars& scalars);
   void run_instruction(const Instruction& instruction, Prepared& prepared, int microbatch, const StepScalars& scalars);
   /// `overwritten` has a bit for each output that is to lose its addend.
   void bind(const Compute& compute, KernelCall& call, int microbatch, unsigned overwritten) const;
@@ -87,8 +93,8 @@ class Executor {
   int64_t count_documents();
   const CollectiveCall& bound(const Collective& collective, Prepared& prepared, int microbatch) const;
   void run_moves(int action, int before, const StepScalars& scalars);
-  void start_chore(const Instruction& chore, Prepared& prepared, int ticket);
-  void finish_chore(const Instruction& chore, int ticket);
+  void start_chunk_op(const Instruction& chunk_op, Prepared& prepared, int handle);
+  void finish_chunk_op(const Instruction& chunk_op, int handle);
   void start_message(const Action& action, int pool);
   void await_compute();
   void announce(const Action& action, const Instruction* instruction) const {
@@ -101,7 +107,7 @@ class Executor {
   [[nodiscard]] DeviceAddress address(const Operand& operand, int microbatch) const;
 
   const Program& program_;
-  const Stage& stage_;
+  const PipelineRank& pp_rank_;
   int rank_;
   int zero_place_;
   Arena& arena_;
@@ -111,14 +117,14 @@ class Executor {
   Memory host_batch_;
   Memory host_totals_;
   Memory actions_done_;  ///< of the timeline, as the device signals them
-  std::vector<const Block*> blocks_;
+  std::vector<const InstructionList*> lists_;
   std::vector<std::vector<int>> touched_;  ///< by each action of the timeline
   std::vector<int> groups_;
-  std::vector<std::vector<Prepared>> prepared_;  ///< for each block, parallel to its instructions
+  std::vector<std::vector<Prepared>> prepared_;  ///< for each list, parallel to its instructions
   std::vector<std::vector<Channel>> channels_;   ///< for each pool whose messages leave the rank, by slot
   std::vector<int> block_of_buffer_;             ///< that it was last bound to
-  std::vector<Ticket> tickets_;
-  size_t next_move_ = 0;
+  std::vector<AsyncHandle> handles_;
+  MoveCursor moves_{pp_rank_};
   int open_collectives_ = 0;
   unsigned overwritten_ = 0;  ///< of the next instruction
   bool overlaps_collectives_;

@@ -9,23 +9,23 @@ namespace weft {
 
 class Executor::Capturer {
  public:
-  explicit Capturer(Executor& executor) : executor_(executor), stage_(executor.stage_) {}
+  explicit Capturer(Executor& executor) : executor_(executor), pp_rank_(executor.pp_rank_) {}
 
   /// Goes through a step as the executor does, but queues nothing.
   std::vector<Captured> run() && {
-    for (int place = 0; place < count_of(stage_.timeline); ++place) {
-      const Action& action = stage_.timeline[place];
-      const int index = action.runs_block() ? stage_.block_of(action) : kNone;
+    for (int place = 0; place < count_of(pp_rank_.timeline); ++place) {
+      const Action& action = pp_rank_.timeline[place];
+      const int index = action.runs_instructions() ? pp_rank_.list_of(action) : kNone;
       for (int at = 0;; ++at) {
         const unsigned overwritten = take_moves(place, at);
-        if (index == kNone || at == count_of(*executor_.blocks_[index])) break;
+        if (index == kNone || at == count_of(*executor_.lists_[index])) break;
         if (open_.action == kNone) open_ = {place, at};
-        if (!add((*executor_.blocks_[index])[at], executor_.prepared_[index][at], action.microbatch, overwritten)) {
+        if (!add((*executor_.lists_[index])[at], executor_.prepared_[index][at], action.microbatch, overwritten)) {
           close();
           continue;
         }
         open_.end = at + 1;
-        open_.end_move = next_move_;
+        open_.last_move = last_move_;
       }
       close();
     }
@@ -37,27 +37,23 @@ class Executor::Capturer {
   static constexpr size_t kMostKernels = 1 << 14;
 
   unsigned take_moves(int action, int before) {
-    unsigned overwritten = 0;
-    for (; next_move_ < stage_.moves.size(); ++next_move_) {
-      const Move& move = stage_.moves[next_move_];
-      if (move.action != action || move.before != before) break;
-      if (move.kind == MoveKind::kOverwrite) {
-        overwritten |= 1U << move.subject;
-        continue;
-      }
+    const std::span<const Move> moves = moves_.take_until(action, before);
+    for (const Move& move : moves) {
+      last_move_ = &move;
+      if (move.kind == MoveKind::kOverwrite) continue;
       if (move.kind == MoveKind::kRun && open_.action != kNone &&
-          add(stage_.chores[move.subject], executor_.prepared_.back()[move.subject], 0, 0)) {
-        open_.end_move = next_move_ + 1;
+          add(pp_rank_.chunk_ops[move.subject], executor_.prepared_.back()[move.subject], 0, 0)) {
+        open_.last_move = last_move_;
         continue;
       }
       close();
       if (move.kind == MoveKind::kBind) {
         executor_.block_of_buffer_[move.subject] = move.slot;
-      } else if (std::holds_alternative<Collective>(stage_.chores[move.subject]) && move.kind != MoveKind::kRun) {
+      } else if (std::holds_alternative<Collective>(pp_rank_.chunk_ops[move.subject]) && move.kind != MoveKind::kRun) {
         collectives_ += move.kind == MoveKind::kStart ? 1 : -1;
       }
     }
-    return overwritten;
+    return overwritten_outputs(moves, action, before);
   }
 
   /// Returns whether it is a kernel of the device's.
@@ -91,8 +87,9 @@ class Executor::Capturer {
   }
 
   Executor& executor_;
-  const Stage& stage_;
-  size_t next_move_ = 0;
+  const PipelineRank& pp_rank_;
+  MoveCursor moves_{pp_rank_};
+  const Move* last_move_ = nullptr;
   int collectives_ = 0;  ///< that are under way beside the passes
   Captured open_;
   std::vector<const Prepared*> kernels_;  ///< of that run

@@ -4,57 +4,52 @@
 namespace weft {
 
 void Executor::run_moves(int action, int before, const StepScalars& scalars) {
-  for (; next_move_ < stage_.moves.size(); ++next_move_) {
-    const Move& move = stage_.moves[next_move_];
-    if (move.action != action || move.before != before) return;
-    if (move.kind == MoveKind::kBind) {
-      block_of_buffer_[move.subject] = move.slot;
-      continue;
-    }
-    if (move.kind == MoveKind::kOverwrite) {
-      overwritten_ |= 1U << move.subject;
-      continue;
-    }
-    const Instruction& chore = stage_.chores[move.subject];
+  const std::span<const Move> moves = moves_.take_until(action, before);
+  for (const Move& move : moves) {
+    if (move.kind == MoveKind::kBind) block_of_buffer_[move.subject] = move.slot;
+    if (move.kind == MoveKind::kBind || move.kind == MoveKind::kOverwrite) continue;
+    const Instruction& chunk_op = pp_rank_.chunk_ops[move.subject];
     Prepared& prepared = prepared_.back()[move.subject];
-    announce(stage_.timeline[action], &chore);
+    announce(pp_rank_.timeline[action], &chunk_op);
     if (move.kind == MoveKind::kRun) {
-      run_instruction(chore, prepared, 0, scalars);
+      run_instruction(chunk_op, prepared, 0, scalars);
     } else if (move.kind == MoveKind::kStart) {
-      start_chore(chore, prepared, move.slot);
+      start_chunk_op(chunk_op, prepared, move.slot);
     } else {
-      finish_chore(chore, move.slot);
+      finish_chunk_op(chunk_op, move.slot);
     }
-    mark(stage_.timeline[action], move.kind == MoveKind::kRun ? &chore : nullptr);
+    mark(pp_rank_.timeline[action], move.kind == MoveKind::kRun ? &chunk_op : nullptr);
   }
+  // Only now, since it is for the next instruction and not for a chunk op.
+  overwritten_ |= overwritten_outputs(moves, action, before);
 }
 
-void Executor::start_chore(const Instruction& chore, Prepared& prepared, int ticket) {
-  const auto* copy = std::get_if<Copy>(&chore);
+void Executor::start_chunk_op(const Instruction& chunk_op, Prepared& prepared, int handle) {
+  const auto* copy = std::get_if<Copy>(&chunk_op);
   const Stream stream = copy != nullptr ? Stream::kCopy : Stream::kChunks;
-  Ticket& own = tickets_[ticket];
+  AsyncHandle& own = handles_[handle];
   device_.record(own.event, Stream::kCompute);
   device_.wait(stream, own.event);
   if (copy != nullptr) {
-    const bool is_leaving = stage_.is_stored(copy->to);
+    const bool is_leaving = pp_rank_.is_stored(copy->to);
     own.transfer =
         arena_.store().begin({address(is_leaving ? copy->from : copy->to, 0),
                               offset(is_leaving ? copy->to : copy->from, 0), copy->to.type.bytes(), is_leaving});
   } else {
-    transport_->begin(bound(std::get<Collective>(chore), prepared, 0), ticket);
+    transport_->begin(bound(std::get<Collective>(chunk_op), prepared, 0), handle);
     ++open_collectives_;
   }
   device_.record(own.event, stream);
 }
 
-void Executor::finish_chore(const Instruction& chore, int ticket) {
-  if (std::holds_alternative<Copy>(chore)) {
-    arena_.store().end(tickets_[ticket].transfer);
+void Executor::finish_chunk_op(const Instruction& chunk_op, int handle) {
+  if (std::holds_alternative<Copy>(chunk_op)) {
+    arena_.store().end(handles_[handle].transfer);
   } else {
-    transport_->end(ticket);
+    transport_->end(handle);
     --open_collectives_;
   }
-  device_.wait(Stream::kCompute, tickets_[ticket].event);
+  device_.wait(Stream::kCompute, handles_[handle].event);
 }
 
 }  // namespace weft

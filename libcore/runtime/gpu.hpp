@@ -1,6 +1,7 @@
 // The boundary between weft and its CUDA module, which is loaded at run time so that one build serves every node.
 #pragma once
 
+#include <boost/core/noncopyable.hpp>
 #include <functional>
 #include <memory>
 #include <string>
@@ -30,13 +31,8 @@ struct GpuFacts {
 };
 
 /// The card that this process has taken.
-class Gpu {
+class Gpu : boost::noncopyable {
  public:
-  Gpu() = default;
-  Gpu(const Gpu&) = delete;
-  Gpu(Gpu&&) = delete;
-  Gpu& operator=(const Gpu&) = delete;
-  Gpu& operator=(Gpu&&) = delete;
   virtual ~Gpu() = default;
 
   [[nodiscard]] virtual const GpuFacts& facts() const = 0;

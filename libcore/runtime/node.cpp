@@ -14,7 +14,6 @@
 #include <sstream>
 
 #include "base/error.hpp"
-#include "base/file.hpp"
 #include "base/numbers.hpp"
 
 namespace weft {

@@ -63,8 +63,9 @@ Progress::Report Progress::report(int rank) const {
   if (program_ == nullptr) return {beats, text_, awaits_ranks_};
   const Mesh& mesh = program_->mesh;
   const Action& action = running_action();
-  const std::string pass =
-      action.kind == ActionKind::kUpdate ? "the update" : (action.runs_block() ? "pass " : "") + to_string(action);
+  const std::string pass = action.kind == ActionKind::kUpdate
+                               ? "the update"
+                               : (action.runs_instructions() ? "pass " : "") + to_string(action);
   const bool is_gpu = program_->target.is_gpu();
   if (action.kind == ActionKind::kWait && (is_gpu || instruction_ == nullptr)) {
     const bool receives = action.pool == Pool::kForwardIn || action.pool == Pool::kBackwardIn;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/core/noncopyable.hpp>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -19,13 +20,9 @@ class Progress {
   };
 
   /// While one lives, the work on the host waits for other ranks. The progress may be null.
-  class Awaiting {
+  class Awaiting : boost::noncopyable {
    public:
     explicit Awaiting(Progress* progress) : progress_(progress) { count(1); }
-    Awaiting(const Awaiting&) = delete;
-    Awaiting(Awaiting&&) = delete;
-    Awaiting& operator=(const Awaiting&) = delete;
-    Awaiting& operator=(Awaiting&&) = delete;
     ~Awaiting() { count(-1); }
 
    private:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/core/noncopyable.hpp>
 #include <memory>
 #include <span>
 
@@ -17,13 +18,8 @@ struct Transfer {
 };
 
 /// Where a rank keeps the state that it has offloaded. It starts as zeros.
-class Store {
+class Store : boost::noncopyable {
  public:
-  Store() = default;
-  Store(const Store&) = delete;
-  Store(Store&&) = delete;
-  Store& operator=(const Store&) = delete;
-  Store& operator=(Store&&) = delete;
   virtual ~Store() = default;
 
   /// These two block, and are for between steps.

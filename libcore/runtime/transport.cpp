@@ -10,8 +10,8 @@ namespace {
 
 std::vector<Group> links_of(const Program& program) {
   std::set<std::pair<int, int>> ends;
-  for (int place = 0; place < count_of(program.stages); ++place) {
-    for (const Action& action : program.stages[place].timeline) {
+  for (int place = 0; place < count_of(program.pp_ranks); ++place) {
+    for (const Action& action : program.pp_ranks[place].timeline) {
       if (action.kind == ActionKind::kSend) ends.emplace(place, action.peer);
     }
   }
@@ -26,13 +26,13 @@ std::vector<Group> links_of(const Program& program) {
 Group link_between(int sender, int receiver) { return {{}, {sender, receiver}, {}, true}; }
 
 bool overlaps_groups(const Program& program) {
-  if (program.stages.size() > 1) return true;
+  if (program.pp_ranks.size() > 1) return true;
   // Background collectives share one stream, and have all ended when the update starts.
-  const auto has_collectives = [](const Block& block) {
-    return std::ranges::any_of(block, [](const Instruction& own) { return std::holds_alternative<Collective>(own); });
+  const auto has_collectives = [](const InstructionList& list) {
+    return std::ranges::any_of(list, [](const Instruction& own) { return std::holds_alternative<Collective>(own); });
   };
-  const Stage& stage = program.stages.front();
-  return has_collectives(stage.chores) && std::ranges::any_of(stage.virtuals, [&](const VirtualStage& own) {
+  const PipelineRank& pp_rank = program.pp_ranks.front();
+  return has_collectives(pp_rank.chunk_ops) && std::ranges::any_of(pp_rank.stages, [&](const Stage& own) {
            return has_collectives(own.forward) || has_collectives(own.backward) || has_collectives(own.weights);
          });
 }
@@ -49,9 +49,9 @@ void Transport::open_groups(const Program& program, int rank) {
     std::set<int> busy;
     std::vector<int> own;
     for (const Group& link : links) {
-      if (is_open(link) || busy.contains(link.stages[0]) || busy.contains(link.stages[1])) continue;
+      if (is_open(link) || busy.contains(link.pp_ranks[0]) || busy.contains(link.pp_ranks[1])) continue;
       round.push_back(link);
-      busy.insert(link.stages.begin(), link.stages.end());
+      busy.insert(link.pp_ranks.begin(), link.pp_ranks.end());
       if (own.empty()) own = link.ranks_with(program.mesh, rank);
     }
     if (round.empty()) return;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/core/noncopyable.hpp>
 #include <exception>
 #include <span>
 
@@ -40,13 +41,8 @@ bool overlaps_groups(const Program& program);
 
 /// Moves tensors between the ranks' devices. Collectives are ordered on the compute stream, and messages start after
 /// the communication stream's work. Messages have no tags: two ranks post those of a group in the same order.
-class Transport {
+class Transport : boost::noncopyable {
  public:
-  Transport() = default;
-  Transport(const Transport&) = delete;
-  Transport(Transport&&) = delete;
-  Transport& operator=(const Transport&) = delete;
-  Transport& operator=(Transport&&) = delete;
   virtual ~Transport() = default;
 
   [[nodiscard]] virtual std::string description() const = 0;
@@ -55,10 +51,10 @@ class Transport {
   /// All ranks call it together, each for its own group.
   virtual int open_group(const std::vector<int>& ranks, GroupUse use = GroupUse::kPasses) = 0;
   virtual void collective(const CollectiveCall& call) = 0;
-  /// Starts a collective of a background group, on the chunks' stream. No other that is under way has this ticket.
-  virtual void begin(const CollectiveCall& call, int /*ticket*/) { collective(call); }
+  /// Starts a collective of a background group, on the chunks' stream. No other that is under way has this handle.
+  virtual void begin(const CollectiveCall& call, int /*handle*/) { collective(call); }
   /// Waits for it, unless that stream's events stand for it.
-  virtual void end(int /*ticket*/) {}
+  virtual void end(int /*handle*/) {}
 
   /// Returns the handle of a channel, which carries one message of this size at a time.
   virtual int open_channel(int group, int64_t bytes) = 0;

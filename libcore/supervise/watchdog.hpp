@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <boost/core/noncopyable.hpp>
 #include <condition_variable>
 #include <ctime>
 #include <mutex>
@@ -16,13 +17,9 @@ namespace weft {
 ///
 /// It uses no MPI, which is what hangs. One thread only keeps the time, so that a stalled mount cannot stop it. Another
 /// compares notes with the other ranks in a Meeting, for which a healthy job only looks.
-class Watchdog {
+class Watchdog : boost::noncopyable {
  public:
   Watchdog(const Progress& progress, Path run, double timeout);
-  Watchdog(const Watchdog&) = delete;
-  Watchdog(Watchdog&&) = delete;
-  Watchdog& operator=(const Watchdog&) = delete;
-  Watchdog& operator=(Watchdog&&) = delete;
   ~Watchdog();
 
   /// All ranks call it together. Until then a rank can only go by how long it has stood still itself.

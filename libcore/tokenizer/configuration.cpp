@@ -5,7 +5,7 @@
 
 #include "base/json.hpp"
 #include "base/numbers.hpp"
-#include "model/config.hpp"
+#include "hf/config.hpp"
 #include "tokenizer/classes.hpp"
 
 namespace weft {

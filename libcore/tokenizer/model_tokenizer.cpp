@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
-#include "model/config.hpp"
+#include "hf/config.hpp"
 #include "tokenizer/configuration.hpp"
 
 namespace weft {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/setting.hpp"
 #include "base/text.hpp"
 #include "tokenizer/pattern.hpp"
 
@@ -33,21 +34,16 @@ struct Part {
     for (const nlohmann::json& item : *json) all.push_back({&item, name});
     return all;
   }
-  [[nodiscard]] std::string text() const {
-    expect(json->is_string(), "text");
-    return *json;
+  [[nodiscard]] Setting setting() const {
+    return {scalar_of(*json), [this](const std::string& rule) { refuse("{} {}; copy the file again", name, rule); }};
   }
-  [[nodiscard]] int32_t id() const {
-    expect(json->is_number_unsigned() && *json < kMostTokenIds, "a whole number below 2^24");
-    return *json;
-  }
+  [[nodiscard]] std::string text() const { return setting().text(); }
+  [[nodiscard]] int32_t id() const { return static_cast<int32_t>(setting().integer(0, kMostTokenIds - 1)); }
   [[nodiscard]] std::string text(const char* key, const std::string& fallback) const {
     return has(key) ? at(key).text() : fallback;
   }
   [[nodiscard]] bool flag(const char* key, bool fallback) const {
-    if (!has(key)) return fallback;
-    at(key).expect(json->at(key).is_boolean(), "true or false");
-    return json->at(key);
+    return has(key) ? at(key).setting().flag() : fallback;
   }
   [[nodiscard]] std::string type() const { return at("type").text(); }
   [[nodiscard]] Pattern pattern() const {

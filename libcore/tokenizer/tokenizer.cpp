@@ -1,7 +1,6 @@
 #include "tokenizer/tokenizer.hpp"
 
 #include <algorithm>
-#include <map>
 
 #include "base/encoding.hpp"
 #include "base/json.hpp"

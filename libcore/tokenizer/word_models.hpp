@@ -1,6 +1,7 @@
 // BPE and WordPiece, which turn one word into ids.
 #pragma once
 
+#include <boost/core/noncopyable.hpp>
 #include <memory>
 #include <optional>
 #include <unordered_map>
@@ -15,13 +16,8 @@ struct TextHash {
 };
 using Vocabulary = std::unordered_map<std::string, int32_t, TextHash, std::equal_to<>>;
 
-class WordModel {
+class WordModel : boost::noncopyable {
  public:
-  WordModel() = default;
-  WordModel(const WordModel&) = delete;
-  WordModel(WordModel&&) = delete;
-  WordModel& operator=(const WordModel&) = delete;
-  WordModel& operator=(WordModel&&) = delete;
   virtual ~WordModel() = default;
 
   /// In O(n log n) for a word of n bytes.

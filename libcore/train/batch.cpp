@@ -1,17 +1,16 @@
 #include "train/batch.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 namespace weft {
 
 int64_t rows_per_run(const Program& program) {
-  return int64_t{program.microbatches} * program.micro_batch * program.mesh.size(kDataAxis);
+  return int64_t{program.microbatches} * program.micro_batch * program.mesh.replicas();
 }
 
 std::vector<int64_t> places_of(const Program& program, int rank) {
-  const int64_t replicas = program.mesh.size(kDataAxis);
-  const int replica = program.mesh.coordinate(rank, kDataAxis);
+  const int64_t replicas = program.mesh.replicas();
+  const int replica = program.mesh.replica_of(rank);
   std::vector<int64_t> places;
   for (int microbatch = 0; microbatch < program.microbatches; ++microbatch) {
     for (int i = 0; i < program.micro_batch; ++i)
@@ -20,33 +19,26 @@ std::vector<int64_t> places_of(const Program& program, int rank) {
   return places;
 }
 
-BatchCounts fill_batch(Executor& executor, int64_t rows, const std::function<Row(int64_t)>& row_at) {
+BatchCounts fill_batch(Executor& executor, const Objective& objective, int64_t rows,
+                       const std::function<Row(int64_t)>& row_at) {
   const Program& program = executor.program();
   const std::vector<int64_t> places = places_of(program, executor.rank());
   BatchCounts counts;
   for (int microbatch = 0; microbatch < program.microbatches; ++microbatch) {
     for (int i = 0; i < program.micro_batch; ++i) {
       const int64_t place = places[int64_t{microbatch} * program.micro_batch + i];
-      const auto put = [&](BatchInput input, const std::vector<int32_t>& values, int32_t padding) {
+      const auto put = [&](const BatchInput& input, const std::vector<int32_t>& values, int32_t padding) {
         const std::span<int32_t> all = executor.input(input, microbatch);
         if (all.empty()) return;
         const size_t width = all.size() / program.micro_batch;
         const std::span<int32_t> own = all.subspan(i * width, width);
         std::fill(std::ranges::copy(values, own.begin()).out, own.end(), padding);
       };
-      Row row = place < rows ? row_at(place) : Row{};
-      row.segments.resize(row.tokens.size(), 1);
-      std::vector<int32_t> positions(row.tokens.size());
-      for (size_t at = 1; at < positions.size(); ++at)
-        positions[at] = row.segments[at] == row.segments[at - 1] ? positions[at - 1] + 1 : 0;
-      put(BatchInput::kTokens, row.tokens, 0);
-      put(BatchInput::kPositions, positions, 0);
-      put(BatchInput::kSegments, row.segments, 0);
-      put(BatchInput::kTokenTypes, row.token_types, 0);
-      put(BatchInput::kTargets, row.targets, kNoTarget);
-      put(BatchInput::kRows, {}, static_cast<int32_t>(place));
+      const Row row = place < rows ? row_at(place) : Row{};
+      objective.write_inputs(row, put);
+      put(batch::kRows, {}, static_cast<int32_t>(place));
       counts.tokens += std::ssize(row.tokens);
-      counts.targets += std::ssize(row.targets) - std::ranges::count(row.targets, kNoTarget);
+      counts.targets += objective.count_targets(row);
     }
   }
   return counts;

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "data/source.hpp"
+#include "objective/objective.hpp"
 #include "runtime/executor.hpp"
 
 namespace weft {
@@ -20,6 +20,7 @@ std::vector<int64_t> places_of(const Program& program, int rank);
 
 /// Fills the executor's inputs with this replica's share of a step's `rows` rows, and the places left over with rows
 /// that are all padding. `row_at` gives the step's rows by their place in it. Returns the counts of this share.
-BatchCounts fill_batch(Executor& executor, int64_t rows, const std::function<Row(int64_t)>& row_at);
+BatchCounts fill_batch(Executor& executor, const Objective& objective, int64_t rows,
+                       const std::function<Row(int64_t)>& row_at);
 
 }  // namespace weft

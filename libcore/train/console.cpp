@@ -11,10 +11,8 @@
 namespace weft {
 namespace {
 
-constexpr const char* kClearLine = "\r\033[K";
-
-std::string share_right(const std::optional<double>& accuracy) {
-  return accuracy ? fmt::format(" ({:.1f}% right)", 100 * *accuracy) : "";
+std::string share_right(const Scores& scores) {
+  return scores.contains("accuracy") ? fmt::format(" ({:.1f}% right)", 100 * scores.at("accuracy")) : "";
 }
 
 std::string bar(int64_t done, int64_t all) {
@@ -43,21 +41,6 @@ bool reaches_terminal(int descriptor) {
   return is_launcher && (target.starts_with("/dev/pts/") || target.starts_with("/dev/tty"));
 }
 
-Console::~Console() {
-  if (bar_is_shown_ && stream_ != nullptr) std::fputc('\n', stream_);
-}
-
-void Console::write(const std::string& text) const {
-  if (stream_ == nullptr) return;
-  std::fputs(text.c_str(), stream_);
-  std::fflush(stream_);
-}
-
-void Console::line(const std::string& text) {
-  write((bar_is_shown_ ? kClearLine : "") + text + "\n");
-  bar_is_shown_ = false;
-}
-
 void Console::progress(const StepMetrics& metrics, int64_t last_step) {
   // The first step also touches the arena's pages, so the second replaces it in the means.
   ++steps_seen_;
@@ -66,24 +49,22 @@ void Console::progress(const StepMetrics& metrics, int64_t last_step) {
   mean_tokens_ += weight * (static_cast<double>(metrics.tokens) - mean_tokens_);
 
   const bool is_milestone = steps_seen_ == 1 || metrics.step == last_step || metrics.eval_loss;
-  const auto interval = std::chrono::milliseconds(is_terminal_ ? 100 : 5000);
-  if (!is_milestone && Clock::now() - last_shown_ < interval) return;
-  last_shown_ = Clock::now();
+  if (!is_milestone && !meter_.is_due()) return;
 
   const std::string head =
-      fmt::format("{}/{}  loss {:.4f}{}", metrics.step, last_step, metrics.loss, share_right(metrics.accuracy));
+      fmt::format("{}/{}  loss {:.4f}{}", metrics.step, last_step, metrics.loss, share_right(metrics.scores));
   const std::string pace =
       fmt::format("{} tokens/s  {} left", with_commas(static_cast<int64_t>(mean_tokens_ / mean_seconds_)),
                   format_duration(mean_seconds_ * static_cast<double>(last_step - metrics.step)));
-  if (is_milestone || !is_terminal_) {
+  if (is_milestone || !meter_.is_terminal()) {
     const std::string evaluation =
-        metrics.eval_loss ? fmt::format("  eval {:.4f}{}", *metrics.eval_loss, share_right(metrics.eval_accuracy)) : "";
-    line(fmt::format("step {}{}  grad {:.3g}  lr {:.3g}  {}", head, evaluation, metrics.grad_norm, metrics.lr, pace));
+        metrics.eval_loss ? fmt::format("  eval {:.4f}{}", *metrics.eval_loss, share_right(metrics.eval_scores)) : "";
+    meter_.update(
+        fmt::format("step {}{}  grad {:.3g}  lr {:.3g}  {}", head, evaluation, metrics.grad_norm, metrics.lr, pace),
+        true);
     for (const auto& [source, loss] : metrics.eval_losses) line(fmt::format("        eval {:.4f} on {}", loss, source));
   } else {
-    constexpr size_t kNarrowTerminal = 79;
-    write(kClearLine + fmt::format("{} {}  {}", bar(metrics.step, last_step), head, pace).substr(0, kNarrowTerminal));
-    bar_is_shown_ = true;
+    meter_.update(fmt::format("{} {}  {}", bar(metrics.step, last_step), head, pace));
   }
 }
 

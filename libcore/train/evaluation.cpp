@@ -10,7 +10,6 @@
 #include "checkpoint/run_folder.hpp"
 #include "train/feed.hpp"
 #include "train/held_out.hpp"
-#include "train/objective.hpp"
 #include "train/resume.hpp"
 
 namespace weft {
@@ -32,11 +31,12 @@ void write_predictions(const World& world, const Setup& setup, Device& device, c
   const int64_t rows = std::ssize(indices);
   const PlannedJob& planned = setup.planned;
   const Program program = plan_logits(planned.model,
-                                      {Purpose::kSampling, planned.plan.micro_batch, planned.job.data.seq_len.value(),
+                                      {Purpose::kSampling, planned.plan.micro_batch, planned.job.seq_len,
                                        precision_of(planned.job, planned.plan.target.device)},
                                       planned.plan.target);
-  const Stage& stage = program.stages.front();
-  Arena arena(device, stage.arena_bytes);
+  const Objective& objective = *planned.model.task.objective;
+  const PipelineRank& pp_rank = program.pp_ranks.front();
+  Arena arena(device, pp_rank.arena_bytes);
   Executor executor(program, 0, arena, nullptr);
   const int64_t first = rows * world.rank() / world.size();
   const int64_t end = rows * (world.rank() + 1) / world.size();
@@ -48,26 +48,25 @@ void write_predictions(const World& world, const Setup& setup, Device& device, c
   world.together([&] {
     std::vector<std::string> notices;
     fill_state(
-        {program, 0, arena}, &Chunk::master,
+        {program, 0, arena}, kMaster,
         checkpoint.empty() ? own_weights(setup, notices) : weights_in(std::make_shared<const Checkpoint>(checkpoint)));
     std::vector<float> logits(planned.model.task.labels);
     for (int64_t row = first; row < end; ++row) {
       const int64_t place = (row - first) % program.micro_batch;
       if (place == 0) {
-        fill_batch(executor, end - row, [&](int64_t own) { return held_out_row(setup, indices[row + own]); });
+        fill_batch(executor, objective, end - row,
+                   [&](int64_t own) { return held_out_row(setup, indices[row + own]); });
         executor.run({});
       }
-      arena.read({stage.offset_of(stage.logits)}, stage.logits.type.dtype,
-                 place * stage.logits.type.elements() / program.micro_batch, logits);
-      const auto best = std::ranges::max_element(logits);
-      double sum = 0;
-      for (const float logit : logits) sum += std::exp(logit - *best);
+      arena.read({pp_rank.offset_of(pp_rank.logits)}, pp_rank.logits.type.dtype,
+                 place * pp_rank.logits.type.elements() / program.micro_batch, logits);
+      const Prediction prediction = objective.predict(logits);
       const Row own = held_out_row(setup, indices[row]);
-      Json line{{"row", indices[row]}, {"prediction", name_of(best - logits.begin())}};
+      Json line{{"row", indices[row]}, {"prediction", name_of(prediction.label)}};
       if (!own.id.empty()) line["id"] = Json::parse(own.id);
       if (own.targets.front() != kNoTarget) line["label"] = name_of(own.targets.front());
-      for (const float logit : logits)
-        line["probabilities"].push_back(std::round(std::exp(logit - *best) / sum * 1e6) / 1e6);
+      for (const double probability : prediction.probabilities)
+        line["probabilities"].push_back(std::round(probability * 1e6) / 1e6);
       lines += dump_json(line) + "\n";
     }
   });
@@ -81,34 +80,29 @@ Evaluation evaluate(const World& world, const Setup& setup, Executor& executor, 
   const Program& program = executor.program();
   const std::vector<SampledSource> sources = sample_sources(setup.eval_rows.value(), most_rows);
   Evaluation found;
-  double hits = 0;
   double weighted_targets = 0;
   for (const SampledSource& source : sources) {
-    StepTotals sums;
+    Scores sums;
     int64_t targets = 0;
     for (int64_t first = 0; first < source.taken; first += rows_per_run(program)) {
       progress.begin("reading rows");
-      targets += fill_batch(executor, source.taken - first, [&](int64_t place) {
-                   return held_out_row(setup, source.index_of(first + place));
-                 }).targets;
-      const StepTotals totals = executor.run({});
-      sums.loss += totals.loss;
-      sums.hits += totals.hits;
+      const auto row_at = [&](int64_t place) { return held_out_row(setup, source.index_of(first + place)); };
+      targets += fill_batch(executor, *setup.planned.model.task.objective, source.taken - first, row_at).targets;
+      for (const auto& [name, sum] : executor.run({}).sums) sums[name] += sum;
     }
     // Every rank of a replica counts the same rows.
-    targets = world.sum(targets) / (world.size() / program.mesh.size(kDataAxis));
+    targets = world.sum(targets) / (world.size() / program.mesh.replicas());
     const double weight = static_cast<double>(source.all.rows) / static_cast<double>(source.taken);
     found.rows += source.taken;
     found.targets += targets;
-    found.loss += weight * sums.loss;
-    hits += weight * sums.hits;
+    for (const auto& [name, sum] : sums) found.scores[name] += weight * sum;
     weighted_targets += weight * static_cast<double>(targets);
     if (sources.size() > 1 && targets > 0)
-      found.losses.emplace_back(source.all.name, sums.loss / static_cast<double>(targets));
+      found.losses.emplace_back(source.all.name, sums[kLossName] / static_cast<double>(targets));
   }
-  found.loss /= std::max(1.0, weighted_targets);
-  if (setup.planned.model.task.kind == TaskKind::kClassification)
-    found.accuracy = hits / std::max(1.0, weighted_targets);
+  for (auto& [name, score] : found.scores) score /= std::max(1.0, weighted_targets);
+  found.loss = found.scores[kLossName];
+  found.scores.erase(kLossName);
   return found;
 }
 
@@ -122,7 +116,7 @@ EvaluationResult evaluate_only(const World& world, Job job, const LayerTypes& ty
         job.output.dir.empty() ? std::vector<int64_t>() : checkpoint_steps(job.output.dir);
     try {
       if (!steps.empty() && checkpoint_path(job.output.dir, steps.back()) != checkpoint)
-        Checkpoint(checkpoint_path(job.output.dir, steps.back())).verify(kModelSection);
+        Checkpoint(checkpoint_path(job.output.dir, steps.back())).verify(Contents::kWeights);
     } catch (const DamagedCheckpoint& damage) {
       damage.refuse_with_remedy();
     }
@@ -145,7 +139,7 @@ EvaluationResult evaluate_only(const World& world, Job job, const LayerTypes& ty
   const Setup setup = set_up_evaluation(world, hardware, job, types, origin);
   const Program& program = setup.planned.training;
   result.all_rows = setup.eval_rows->rows();
-  if (setup.planned.model.task.kind == TaskKind::kClassification)
+  if (setup.planned.model.task.facts().labels_rows)
     result.predictions = predictions.empty() ? job.output.dir / "predictions.jsonl" : predictions;
   world.on_root([&] {
     if (result.predictions.empty() && !predictions.empty())
@@ -159,13 +153,13 @@ EvaluationResult evaluate_only(const World& world, Job job, const LayerTypes& ty
   const std::unique_ptr<Device> device = hardware.make_device(program.target);
   {
     const std::unique_ptr<Transport> transport = hardware.connect(*device, setup.planned);
-    Arena arena(*device, program.stage_of(world.rank()).arena_bytes);
+    Arena arena(*device, program.pp_rank_of(world.rank()).arena_bytes);
     Executor executor(program, world.rank(), arena, transport.get());
     std::vector<std::string> notices = setup.planned.notices;
     if (checkpoint.empty()) {
-      world.together([&] { fill_state({program, world.rank(), arena}, &Chunk::master, own_weights(setup, notices)); });
+      world.together([&] { fill_state({program, world.rank(), arena}, kMaster, own_weights(setup, notices)); });
     } else {
-      restore_from(world, {program, world.rank(), arena}, origin, 1);
+      restore_from(world, {program, world.rank(), arena}, origin, Contents::kWeights);
     }
     for (const std::string& notice : notices) console.notice(notice);
     Progress progress;

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "runtime/executor.hpp"
+#include "setup/setup.hpp"
 #include "train/console.hpp"
-#include "train/setup.hpp"
 
 namespace weft {
 
@@ -11,7 +11,7 @@ struct Evaluation {
   int64_t rows = 0;
   int64_t targets = 0;
   double loss = 0;
-  std::optional<double> accuracy = std::nullopt;            ///< a classifier's
+  Scores scores = {};
   std::vector<std::pair<std::string, double>> losses = {};  ///< by source, where there are several
 };
 

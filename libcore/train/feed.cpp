@@ -43,7 +43,8 @@ BatchCounts Feed::fill(Executor& executor) {
   waited_seconds_ = seconds_since(start);
   order_ = std::move(step.after);
   ahead_ = std::async(std::launch::async, &Feed::read, this, order_, taken_ += batch);
-  return fill_batch(executor, batch, [&](int64_t place) { return std::move(step.rows.at(place)); });
+  return fill_batch(executor, *setup_.planned.model.task.objective, batch,
+                    [&](int64_t place) { return std::move(step.rows.at(place)); });
 }
 
 Row held_out_row(const Setup& setup, int64_t index) {

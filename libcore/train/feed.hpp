@@ -2,8 +2,8 @@
 
 #include <future>
 
+#include "setup/setup.hpp"
 #include "train/batch.hpp"
-#include "train/setup.hpp"
 
 namespace weft {
 

@@ -64,9 +64,9 @@ void MetricsFile::append(const StepMetrics& metrics) const {
             {"allocated_bytes", metrics.allocated_bytes},
             {"data_wait_seconds", metrics.data_wait_seconds}};
   if (metrics.skipped != nullptr) line["skipped"] = metrics.skipped;
-  if (metrics.accuracy) line["accuracy"] = *metrics.accuracy;
+  for (const auto& [name, score] : metrics.scores) line[name] = score;
   if (metrics.eval_loss) line["eval_loss"] = *metrics.eval_loss;
-  if (metrics.eval_accuracy) line["eval_accuracy"] = *metrics.eval_accuracy;
+  for (const auto& [name, score] : metrics.eval_scores) line["eval_" + name] = score;
   std::vector<std::pair<std::string, double>> scalars;
   for (const auto& [rank, host, slowdown] : metrics.stragglers) {
     line["stragglers"].push_back({{"rank", rank}, {"host", host}, {"slowdown", slowdown}});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -9,6 +10,9 @@
 #include "supervise/stragglers.hpp"
 
 namespace weft {
+
+/// The means of an objective's totals beside the loss, such as a classifier's accuracy.
+using Scores = std::map<std::string, double>;
 
 struct StepMetrics {
   int64_t step = 0;
@@ -23,9 +27,9 @@ struct StepMetrics {
   int64_t tokens_so_far = 0;
   double epoch = 0;
   double mfu = 0;
-  std::optional<double> accuracy = std::nullopt;  ///< a classifier's
+  Scores scores = {};
   std::optional<double> eval_loss = std::nullopt;
-  std::optional<double> eval_accuracy = std::nullopt;
+  Scores eval_scores = {};
   std::vector<std::pair<std::string, double>> eval_losses = {};  ///< by source, where there are several
   const char* skipped = nullptr;                                 ///< why it made no update
   std::vector<Straggler> stragglers = {};

@@ -18,7 +18,7 @@ void report_changes(const RunRecord& saved, const RunRecord& now, Console& conso
   Job job = parse_job(now.job, "this job");
   const Job saved_job = parse_job(saved.job, "the checkpoint's job");
   const auto before = settings_of(saved_job);
-  const bool decay_goes_on = job.optimizer.schedule != "constant" && saved.first_step == now.first_step;
+  const bool decay_goes_on = job.optimizer.schedule != RateSchedule::kConstant && saved.first_step == now.first_step;
   for (const Key& key : keys_of(job)) {
     const bool is_unused = key.name == "optimizer.decay_steps" && !decay_goes_on;
     if (!key.changes_result || is_unused || key.text() == before.at(key.name)) continue;
@@ -26,18 +26,15 @@ void report_changes(const RunRecord& saved, const RunRecord& now, Console& conso
                                key.text().value_or("unset")));
   }
   const bool decay_follows_steps =
-      job.optimizer.schedule == "wsd" || job.optimizer.decay_steps != saved_job.optimizer.decay_steps;
+      job.optimizer.schedule == RateSchedule::kWsd || job.optimizer.decay_steps != saved_job.optimizer.decay_steps;
   if (decay_goes_on && job.train.steps != saved_job.train.steps && decay_follows_steps) {
     console.notice(fmt::format("train.steps was {} and is now {}, which moves the learning rate's decay",
                                saved_job.train.steps, job.train.steps));
   }
-  if (!saved.data_checksum.empty() && saved.data_checksum != now.data_checksum) {
+  if (saved.data_checksum != now.data_checksum) {
     console.notice(
         "the content of data.train has changed since the checkpoint; each path that is new or has changed starts at "
         "its beginning");
-  } else if (saved.data_rows != now.data_rows) {
-    console.notice(fmt::format("data.train had {} and now has {}, so rows come in another order",
-                               counted(saved.data_rows, "row"), with_commas(now.data_rows)));
   }
   for (const nlohmann::json& change :
        nlohmann::json::diff(nlohmann::json::parse(saved.config), nlohmann::json::parse(now.config))) {
@@ -79,7 +76,7 @@ std::optional<RunRecord> try_restore(const World& world, const Path& path, const
 /// The tokens that end its documents and its answers.
 Ids stop_tokens_of(const Setup& setup) {
   const Dataset& rows = setup.train_rows.value();
-  if (setup.planned.model.task.kind != TaskKind::kNextToken) return {};
+  if (!setup.planned.model.task.facts().writes_text) return {};
   std::set<int32_t> stops = rows.document_ends();
   // Rows of ids need no tokenizer, so theirs may be one that weft cannot read.
   if (const ModelTokenizer* tokenizer = setup.coding->tokenizer_if_read();
@@ -92,15 +89,15 @@ Ids stop_tokens_of(const Setup& setup) {
 DataPlace place_in(const RunRecord& saved, const Job& earlier, const RunRecord& now, const Dataset& rows) {
   if (!saved.data_place.sources.empty()) return saved.data_place;
   const std::vector<double> weights = source_weights(earlier);
-  const bool is_same_data = (saved.data_checksum.empty() || saved.data_checksum == now.data_checksum) &&
-                            (weights.empty() || weights.size() == rows.paths().size());
+  const bool is_same_data =
+      saved.data_checksum == now.data_checksum && (weights.empty() || weights.size() == rows.paths().size());
   return is_same_data ? place_after(rows.paths(), weights, saved.rows_taken) : DataPlace();
 }
 
 }  // namespace
 
 RunRecord initial_record(const Setup& setup) {
-  const Job& job = setup.planned.job;
+  const ResolvedJob& job = setup.planned.job;
   const Dataset& rows = setup.train_rows.value();
   RunRecord record{0,
                    0,
@@ -118,21 +115,21 @@ RunRecord initial_record(const Setup& setup) {
   record.first_step = job.train.first_step;
   record.first_row = setup.first_row;
   record.rows_checksum = setup.rows_checksum;
-  record.context = job.data.seq_len.value();
+  record.context = job.seq_len;
   record.stop_tokens = stop_tokens_of(setup);
   if (setup.eval_rows) record.best.held_out = fold(fold(setup.eval_rows->checksum(), job.eval.rows), record.context);
   return record;
 }
 
 void take_over(const RunRecord& saved, const Setup& setup, bool is_resumed, RunRecord& record) {
-  const Job& job = setup.planned.job;
+  const ResolvedJob& job = setup.planned.job;
   const Job earlier = parse_job(saved.job, "the checkpoint's job");
   record.is_pretrained = saved.is_pretrained;
   record.tokens_are_bytes = record.tokens_are_bytes || saved.tokens_are_bytes;
   record.context = std::max({record.context, saved.context, earlier.data.seq_len.value_or(0)});
   std::ranges::copy_if(saved.stop_tokens, std::back_inserter(record.stop_tokens),
                        [&](int32_t id) { return std::ranges::count(record.stop_tokens, id) == 0; });
-  if (!is_resumed && job.train.init != "full") return;
+  if (!is_resumed && job.train.init != Init::kFull) return;
   record.step = saved.step;
   record.rows_taken = saved.rows_taken;
   record.tokens_taken = saved.tokens_taken
@@ -175,19 +172,19 @@ std::optional<RunRecord> resume(const World& world, const Setup& setup, const Ra
       kExitBadInput);
 }
 
-void restore_from(const World& world, const RankState& state, const Origin& origin, size_t sections) {
+void restore_from(const World& world, const RankState& state, const Origin& origin, Contents contents) {
   std::optional<Checkpoint> checkpoint;
   world.alike([&] { checkpoint.emplace(origin.path, origin.header); });
   try {
-    restore_checkpoint(world, state, checkpoint.value(), std::span(kSections).first(sections));
+    restore_checkpoint(world, state, checkpoint.value(), contents);
   } catch (const DamagedCheckpoint& damage) {
     throw SharedFailure(damage.what() + std::string("; name another checkpoint in train.init_from"), kExitBadInput);
   }
 }
 
 void branch(const World& world, const Setup& setup, const RankState& state, Console& console, const Origin& origin) {
-  const bool is_full = setup.planned.job.train.init == "full";
-  restore_from(world, state, origin, is_full ? kSections.size() : 1);
+  const bool is_full = setup.planned.job.train.init == Init::kFull;
+  restore_from(world, state, origin, is_full ? Contents::kAllState : Contents::kWeights);
   world.on_root([&] {
     if (is_full) report_changes(origin.record.value(), initial_record(setup), console);
   });

@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "checkpoint/checkpoint.hpp"
+#include "setup/setup.hpp"
 #include "train/console.hpp"
-#include "train/setup.hpp"
 
 namespace weft {
 
@@ -23,7 +23,7 @@ void branch(const World& world, const Setup& setup, const RankState& state, Cons
 /// Has an initial record go on from the one that was resumed, or branched from.
 void take_over(const RunRecord& saved, const Setup& setup, bool is_resumed, RunRecord& record);
 
-/// Restores the first `sections` of that very checkpoint.
-void restore_from(const World& world, const RankState& state, const Origin& origin, size_t sections);
+/// Restores from that very checkpoint.
+void restore_from(const World& world, const RankState& state, const Origin& origin, Contents contents);
 
 }  // namespace weft

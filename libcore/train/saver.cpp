@@ -6,7 +6,7 @@
 
 #include "base/text.hpp"
 #include "checkpoint/run_folder.hpp"
-#include "planner/forecast.hpp"
+#include "simulate/forecast.hpp"
 
 namespace weft {
 namespace {

@@ -3,8 +3,8 @@
 #include "base/clock.hpp"
 #include "checkpoint/run_lock.hpp"
 #include "checkpoint/save.hpp"
+#include "setup/setup.hpp"
 #include "train/console.hpp"
-#include "train/setup.hpp"
 
 namespace weft {
 

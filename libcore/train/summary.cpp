@@ -1,12 +1,9 @@
 #include "train/summary.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/text.hpp"
 #include "memory/usage.hpp"
-#include "planner/memory_reports.hpp"
-#include "planner/objectives.hpp"
 
 namespace weft {
 namespace {
@@ -17,10 +14,8 @@ std::string describe_rows(const Dataset& rows) {
 
 std::string describe_objective(const Setup& setup) {
   const Task& task = setup.planned.model.task;
-  const std::string objective = fmt::format("objective {}", objective_name(task.kind));
-  if (task.kind != TaskKind::kClassification)
-    return objective +
-           (task.kind == TaskKind::kNextToken ? ": each token predicts the next" : ": predicts hidden tokens");
+  const std::string objective = fmt::format("objective {}", task.facts().name);
+  if (task.labels == 0) return fmt::format("{}: {}", objective, task.facts().summary);
   const std::vector<std::string> names = Config(setup.config, "").label_names();
   const std::vector<int64_t>& counts = (setup.train_rows ? *setup.train_rows : setup.eval_rows.value()).class_counts();
   std::vector<std::string> classes;
@@ -34,9 +29,9 @@ std::string describe_objective(const Setup& setup) {
 }
 
 std::string describe_memory(const PlannedJob& planned) {
-  const Job& job = planned.job;
+  const ResolvedJob& job = planned.job;
   const int group = planned.plan.zero_group;
-  std::string text = group > 1 ? fmt::format("ZeRO {} over {} ranks; ", job.parallel.zero.value(), group) : "";
+  std::string text = group > 1 ? fmt::format("ZeRO {} over {} ranks; ", job.zero, group) : "";
   if (const auto ops = std::ranges::count(planned.plan.recomputed, true); ops > 0)
     text += fmt::format("recomputes {}; ", counted(ops, "op"));
   return text + fmt::format("limit {} a rank", format_bytes(job.memory.limit.bytes.value_or(0)));
@@ -47,9 +42,9 @@ std::string describe_memory(const PlannedJob& planned) {
 std::string summary(const Setup& setup, const std::string& device, const Transport* transport) {
   const PlannedJob& planned = setup.planned;
   const Program& program = planned.training;
-  const Job& job = planned.job;
+  const ResolvedJob& job = planned.job;
   std::string text = fmt::format("model   {}, {} parameters, {}\n", planned.model.family,
-                                 with_commas(planned.parameter_count()), job.train.precision);
+                                 with_commas(planned.parameter_count()), to_string(job.train.precision));
   text += "task    " + describe_objective(setup) + "\n";
   if (setup.train_rows) text += "data    " + describe_rows(*setup.train_rows);
   if (setup.eval_rows) text += "; held out, " + describe_rows(*setup.eval_rows);
@@ -57,19 +52,18 @@ std::string summary(const Setup& setup, const std::string& device, const Transpo
                       counted(program.mesh.ranks(), "rank"),
                       transport != nullptr ? ", over " + transport->description() : "");
   text += fmt::format("step    {} of {} tokens; each replica takes {} of {}", counted(job.train.batch, "row"),
-                      with_commas(job.data.seq_len.value_or(0)), counted(program.microbatches, "microbatch"),
+                      with_commas(job.seq_len), counted(program.microbatches, "microbatch"),
                       counted(program.micro_batch, "row"));
   if (program.rank_of_stage.size() > 1) {
-    text += ", by " +
-            (job.parallel.schedule.file.empty() ? job.parallel.schedule.word : job.parallel.schedule.file.string());
+    text += ", by " + job.parallel.schedule.text();
   }
   text += "\nmemory  " + describe_memory(planned);
-  for (int index = 0; index < count_of(program.stages); ++index) {
-    const Stage& stage = program.stages[index];
-    const MemoryUse use = memory_use(stage);
+  for (int index = 0; index < count_of(program.pp_ranks); ++index) {
+    const PipelineRank& pp_rank = program.pp_ranks[index];
+    const MemoryUse use = memory_use(pp_rank);
     std::vector<std::string> spans;
     int64_t layers = 0;
-    for (const VirtualStage& own : stage.virtuals) {
+    for (const Stage& own : pp_rank.stages) {
       spans.push_back(own.layers_text());
       layers += std::ssize(own.layers);
     }

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "train/setup.hpp"
+#include "setup/setup.hpp"
 
 namespace weft {
 

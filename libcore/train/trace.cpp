@@ -39,8 +39,8 @@ void Trace::add_step(int64_t step, std::chrono::system_clock::time_point start, 
   for (size_t first = 0, end = 0; first < work.size(); first = end) {
     const Action& action = *work[first].action;
     while (end < work.size() && work[end].action == &action) ++end;
-    add_event(to_string(action), action.runs_block() ? "pass" : "message", times[first], times[end]);
-    for (size_t i = first; i < end && action.runs_block() && world_.size() <= kMostRanksWithOps; ++i) {
+    add_event(to_string(action), action.runs_instructions() ? "pass" : "message", times[first], times[end]);
+    for (size_t i = first; i < end && action.runs_instructions() && world_.size() <= kMostRanksWithOps; ++i) {
       add_event(work[i].name(), "op", times[i], times[i + 1]);
     }
   }

@@ -4,20 +4,18 @@
 #include <functional>
 #include <set>
 
-#include "base/clock.hpp"
-#include "base/random.hpp"
 #include "base/text.hpp"
 #include "checkpoint/initial_weights.hpp"
 #include "checkpoint/run_folder.hpp"
 #include "job/keys.hpp"
-#include "planner/forecast.hpp"
+#include "launch/checked_device.hpp"
+#include "launch/peak.hpp"
+#include "simulate/forecast.hpp"
 #include "supervise/failure.hpp"
 #include "supervise/stragglers.hpp"
 #include "train/batch.hpp"
-#include "train/checked_device.hpp"
 #include "train/evaluation.hpp"
 #include "train/feed.hpp"
-#include "train/peak.hpp"
 #include "train/resume.hpp"
 #include "train/summary.hpp"
 #include "train/trace.hpp"
@@ -237,7 +235,7 @@ class Trainer {
     return metrics;
   }
 
-  /// AdamW does nothing with a gradient that is not finite.
+  /// An optimizer does nothing with a gradient that is not finite.
   void answer_nonfinite(const StepMetrics& metrics) {
     const std::string what =
         fmt::format("step {} has loss {} and gradient norm {}", metrics.step, metrics.loss, metrics.grad_norm);
@@ -287,14 +285,14 @@ class Trainer {
       record_.origin_step = origin_.record->step;
       record_.origin_checksum = origin_.checksum;
       claim_folder(world_, job_, lock_);
-      return fmt::format("{} {}", job_.train.init == "full" ? "branched from" : "from the weights in",
+      return fmt::format("{} {}", job_.train.init == Init::kFull ? "branched from" : "from the weights in",
                          origin_.path.string());
     }
     std::vector<std::string> notices;
     world_.together([&] {
       const std::optional<PieceReader> published = published_weights(setup_, notices);
       record_.is_pretrained = published.has_value();
-      fill_state(state_, &Chunk::master, published.value_or(random_weights(job_.train.seed)));
+      fill_state(state_, kMaster, published.value_or(random_weights(job_.train.seed)));
     });
     world_.on_root([&] { record_.weights_checksum = starting_weights_checksum(job_.model.path); });
     claim_folder(world_, job_, lock_);
@@ -306,10 +304,8 @@ class Trainer {
 
   /// Every rank of a replica counts the same rows.
   [[nodiscard]] int64_t over_replicas(int64_t count) const {
-    return world_.sum(count) / (world_.size() / program_.mesh.size(kDataAxis));
+    return world_.sum(count) / (world_.size() / program_.mesh.replicas());
   }
-
-  [[nodiscard]] bool classifies() const { return setup_.planned.model.task.kind == TaskKind::kClassification; }
 
   StepMetrics step() {
     const Clock::time_point start = Clock::now();
@@ -323,12 +319,12 @@ class Trainer {
                         .allocated_bytes = fullest_arena_,
                         .data_wait_seconds = feed_->waited_seconds()};
     const double per_target = metrics.targets > 0 ? 1 / static_cast<double>(metrics.targets) : 0;
-    const Job::Optimizer& adam = job_.optimizer;
-    const StepTotals totals =
-        training_.run({static_cast<uint64_t>(job_.train.seed), metrics.step, static_cast<float>(per_target), metrics.lr,
-                       adam.beta1, adam.beta2, adam.eps, adam.weight_decay, adam.clip, record_.steps_skipped});
-    metrics.loss = totals.loss * per_target;
-    if (classifies()) metrics.accuracy = totals.hits / static_cast<double>(std::max<int64_t>(1, metrics.targets));
+    const StepTotals totals = training_.run({static_cast<uint64_t>(job_.train.seed), metrics.step,
+                                             static_cast<float>(per_target), metrics.lr, record_.steps_skipped});
+    for (const auto& [name, sum] : totals.sums) {
+      if (name != kLossName) metrics.scores[name] = sum / static_cast<double>(std::max<int64_t>(1, metrics.targets));
+    }
+    metrics.loss = totals.sums.at(kLossName) * per_target;
     metrics.grad_norm = std::sqrt(totals.squared_gradient);
     if (!std::isfinite(metrics.loss) || !std::isfinite(metrics.grad_norm)) metrics.skipped = "not finite";
     metrics.step_seconds = seconds_since(start);
@@ -341,7 +337,7 @@ class Trainer {
     const Evaluation found = evaluate(world_, setup_, executor, job_.eval.rows, progress_);
     if (found.targets == 0) return;
     metrics.eval_loss = found.loss;
-    metrics.eval_accuracy = found.accuracy;
+    metrics.eval_scores = found.scores;
     metrics.eval_losses = found.losses;
   }
 

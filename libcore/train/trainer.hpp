@@ -4,12 +4,12 @@
 
 #include "base/clock.hpp"
 #include "job/job.hpp"
+#include "launch/layout.hpp"
 #include "model/layer_type.hpp"
 #include "runtime/profile.hpp"
 #include "supervise/stopping.hpp"
 #include "supervise/watchdog.hpp"
 #include "train/console.hpp"
-#include "train/layout.hpp"
 #include "train/saver.hpp"
 #include "transport/world.hpp"
 

@@ -21,13 +21,13 @@ bool all_ended(MPI_Request* requests, int count) {
 
 }  // namespace
 
-void MpiBackground::begin(MPI_Comm ranks, int64_t sequence, const CollectiveCall& call, int ticket) {
+void MpiBackground::begin(MPI_Comm ranks, int64_t sequence, const CollectiveCall& call, int handle) {
   const bool gathers = call.kind == CollectiveKind::kAllGather;
   const bool sums = call.kind == CollectiveKind::kReduceScatter || call.kind == CollectiveKind::kAllReduce;
   if (!gathers && !(sums && call.type.dtype == DType::kF32))
     fail("{} of {} cannot run in the background", to_string(call.kind), to_string(call.type));
-  if (ticket >= count_of(jobs_)) jobs_.resize(ticket + 1);
-  Job& job = jobs_[ticket];
+  if (handle >= count_of(jobs_)) jobs_.resize(handle + 1);
+  Job& job = jobs_[handle];
   job.call = call;
   job.ranks = ranks;
   job.tag = static_cast<int>(sequence % kTags) * 2;
@@ -41,7 +41,7 @@ void MpiBackground::begin(MPI_Comm ranks, int64_t sequence, const CollectiveCall
   } else {
     offer_terms(job);
   }
-  open_.push_back(ticket);
+  open_.push_back(handle);
 }
 
 void MpiBackground::offer_terms(Job& job) {
@@ -113,8 +113,8 @@ bool MpiBackground::add_terms(Job& job) {
 
 void MpiBackground::advance() {
   bool window_is_free = true;
-  for (const int ticket : open_) {
-    Job& job = jobs_[ticket];
+  for (const int handle : open_) {
+    Job& job = jobs_[handle];
     if (job.phase == Phase::kSumming) {
       window_is_free = window_is_free && add_terms(job);
       if (!window_is_free || !all_ended(job.requests.data(), count_of(job.requests))) continue;
@@ -124,7 +124,7 @@ void MpiBackground::advance() {
     if (job.phase == Phase::kGathering && all_ended(job.requests.data(), count_of(job.requests)))
       job.phase = Phase::kEnded;
   }
-  std::erase_if(open_, [&](int ticket) { return has_ended(ticket); });
+  std::erase_if(open_, [&](int handle) { return has_ended(handle); });
 }
 
 }  // namespace weft

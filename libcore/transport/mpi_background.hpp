@@ -15,9 +15,9 @@ namespace weft {
 class MpiBackground {
  public:
   /// The members of `ranks` begin their collectives in one order. `sequence` counts them.
-  void begin(MPI_Comm ranks, int64_t sequence, const CollectiveCall& call, int ticket);
+  void begin(MPI_Comm ranks, int64_t sequence, const CollectiveCall& call, int handle);
   void advance();
-  [[nodiscard]] bool has_ended(int ticket) const { return jobs_.at(ticket).phase == Phase::kEnded; }
+  [[nodiscard]] bool has_ended(int handle) const { return jobs_.at(handle).phase == Phase::kEnded; }
 
  private:
   enum class Phase : uint8_t { kSumming, kGathering, kEnded };
@@ -44,8 +44,8 @@ class MpiBackground {
   static constexpr int64_t kPieceElements = int64_t{1} << 16;
   static constexpr int64_t kPiecesAtOnce = 8;
 
-  std::vector<Job> jobs_;  ///< by ticket
-  std::vector<int> open_;  ///< tickets, from the oldest, which has the first claim on the window
+  std::vector<Job> jobs_;  ///< by handle
+  std::vector<int> open_;  ///< handles, from the oldest, which has the first claim on the window
   std::vector<float> window_ = std::vector<float>(kPiecesAtOnce * kPieceElements);
   std::array<MPI_Request, kPiecesAtOnce> arrivals_ = {};
 };

@@ -28,12 +28,12 @@ class MpiTransport final : public Transport {
 
   void collective(const CollectiveCall& call) override { collectives_.run(groups_.at(call.group).get(), call); }
 
-  void begin(const CollectiveCall& call, int ticket) override {
-    background_.begin(groups_.at(call.group).get(), begun_[call.group]++, call, ticket);
+  void begin(const CollectiveCall& call, int handle) override {
+    background_.begin(groups_.at(call.group).get(), begun_[call.group]++, call, handle);
   }
 
-  void end(int ticket) override {
-    while (!background_.has_ended(ticket)) background_.advance();
+  void end(int handle) override {
+    while (!background_.has_ended(handle)) background_.advance();
   }
 
   int open_channel(int group, int64_t bytes) override {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/core/noncopyable.hpp>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -32,14 +33,10 @@ class SharedFailure : public Error {
 using FailureSink = std::function<void(const std::string& message, const std::vector<std::string>& hosts)>;
 
 /// MPI from start to end, and the small host-side exchanges of a job. All but the accessors are collective.
-class World {
+class World : boost::noncopyable {
  public:
   /// `progress` hears of every wait for other ranks, and must outlive this.
   explicit World(Progress* progress = nullptr);
-  World(const World&) = delete;
-  World(World&&) = delete;
-  World& operator=(const World&) = delete;
-  World& operator=(World&&) = delete;
   ~World();
 
   [[nodiscard]] int rank() const { return rank_; }

@@ -19,7 +19,7 @@ Coverage coverage_of(const PlannedJob& job) {
   Coverage coverage;
   for (const Storage& tensor : job.tensors) coverage.owners[tensor.name].resize(product_of(tensor.shape));
   for (int rank = 0; rank < job.training.mesh.ranks(); ++rank) {
-    for (const ParameterShard& shard : job.training.stage_of(rank).parameters) {
+    for (const ParameterShard& shard : job.training.pp_rank_of(rank).parameters) {
       const Storage& storage = shard.parameter.storage;
       for (const Piece& piece : pieces_of(shard, job.training, rank)) {
         if (!piece.is_owned) continue;
@@ -81,9 +81,9 @@ TEST(FileShares, TileTheValuesAndMeetOnPages) {
       for (int rank = 0; rank < ranks; ++rank) {
         ASSERT_EQ(shares.first_of(rank, 0), reached);
         ASSERT_TRUE(reached == 0 || reached == elements || (start + reached) % FileShares::kPage == 0);
-        for (int64_t block = 0; block < shares.blocks(); ++block) {
+        for (int64_t block = 0; block < shares.stripes(); ++block) {
           const int64_t end = shares.first_of(rank, block + 1);
-          ASSERT_TRUE(end == reached || (shares.rank_of(reached) == rank && shares.block_of(end - 1) == block));
+          ASSERT_TRUE(end == reached || (shares.rank_of(reached) == rank && shares.stripe_of(end - 1) == block));
           reached = end;
         }
         ASSERT_LE(reached - shares.first_of(rank, 0), FileShares(elements, ranks).largest());
@@ -98,9 +98,9 @@ TEST(Header, HoldsAllTheMetadataOfManyTensorsWithLongNames) {
   for (const auto& [count, length] : {std::pair{1, 1}, {9, 300}, {70, 40}, {3000, 60}, {400, 2000}}) {
     RunRecord record;
     for (int i = 0; i < count; ++i)
-      record.tensors.push_back({std::string(length, 'x') + std::to_string(i), {1 + i % 3}});
+      record.tensors.push_back({std::string(length, 'x') + std::to_string(i), {1 + i % 3}, 1, 0, 0, {"exp_avg", i % 2 == 0 ? "exp_avg_sq" : "another_slot"}});
     const int64_t bytes = checkpoint_header_bytes(record);
-    EXPECT_EQ(checkpoint_header(record, std::vector<uint64_t>(kSections.size() * count, UINT64_MAX), bytes).size(),
+    EXPECT_EQ(checkpoint_header(record, std::vector<uint64_t>(size_t{3} * count, UINT64_MAX), bytes).size(),
               bytes);
   }
 }

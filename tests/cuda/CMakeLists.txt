@@ -1,7 +1,7 @@
 # The CUDA module, compiled for the host against stand-ins, and always under the sanitizers. It needs no toolkit.
 find_package(Boost 1.71 CONFIG REQUIRED COMPONENTS context)
 set(module ${PROJECT_SOURCE_DIR}/kernels/cuda)
-file(GLOB kernels CONFIGURE_DEPENDS ${module}/*.cu)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${module}/*.cu)
 list(TRANSFORM kernels REPLACE ".+" "#include \"\\0\"\n")
 string(JOIN "" includes ${kernels})
 file(CONFIGURE OUTPUT kernels.cpp CONTENT "${includes}")

@@ -62,7 +62,7 @@ TEST_F(Data, ABadRowIsRefusedWithItsLine) {
 }
 
 TEST_F(Data, AnEncodersLabelsDoNotShift) {
-  task = {TaskKind::kMaskedTokens, 2};
+  task = {&objective_named("masked"), 2};
   const Dataset rows =
       read("rows.jsonl", R"({"input_ids": [1, 2, 3], "labels": [7, -100, 9], "token_type_ids": [0, 1, 1]}
                                              {"input_ids": [5]})");
@@ -71,7 +71,7 @@ TEST_F(Data, AnEncodersLabelsDoNotShift) {
   EXPECT_FALSE(rows.row(0).awaits_masking);
   EXPECT_TRUE(rows.row(1).awaits_masking);
   EXPECT_THAT(refusal(R"({"input_ids": [1], "token_type_ids": [2]})"), HasSubstr("token_type_ids[0] = 2 is not one"));
-  task = {TaskKind::kClassification, 2, 3};
+  task = {&objective_named("classify"), 2, 3};
   EXPECT_THAT(read("rows.jsonl", R"({"input_ids": [1, 2], "label": 2})").row(0).targets, ElementsAre(2, -100));
   EXPECT_THAT(message_of([&] { read("rows.jsonl", R"({"input_ids": [1], "label": 3})"); }), HasSubstr("from 0 to 2"));
   EXPECT_THAT(message_of([&] { read("rows.jsonl", R"({"input_ids": [1]})"); }), HasSubstr("has no label"));

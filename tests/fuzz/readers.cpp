@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "data/dataset.hpp"
 #include "data/token_file.hpp"
-#include "io/safetensors.hpp"
+#include "hf/safetensors.hpp"
 #include "job/read.hpp"
 #include "mesh/notation.hpp"
 #include "model/model.hpp"
@@ -20,9 +20,9 @@ Path written(const Path& path, std::string_view bytes) {
   return path;
 }
 
-void read_rows(const Path& path, TaskKind task) {
+void read_rows(const Path& path, std::string_view objective) {
   std::vector<std::string> notices;
-  const Dataset rows({path}, "data.train", {8, 50'000, {task, 2, 3}}, notices, RowPacking::kTight);
+  const Dataset rows({path}, "data.train", {8, 50'000, {&objective_named(objective), 2, 3}}, notices, RowPacking::kTight);
   for (const int64_t index : {int64_t{0}, rows.rows() - 1}) static_cast<void>(rows.row(index));
 }
 
@@ -35,7 +35,7 @@ void read_safetensors(std::string_view bytes, const Path& folder) {
 
 void read_megatron(std::string_view bytes, const Path& folder) {
   written(folder / "pair.bin", std::string(64, '\1'));
-  read_rows(written(folder / "pair.idx", bytes), TaskKind::kNextToken);
+  read_rows(written(folder / "pair.idx", bytes), "causal");
 }
 
 /// The text to encode follows a zero byte.
@@ -57,12 +57,12 @@ const std::map<std::string, Reader>& readers() {
   static const std::map<std::string, Reader> kReaders{
       {"safetensors", read_safetensors},
       {"tokens", [](std::string_view bytes,
-                    const Path& folder) { read_rows(written(folder / "tokens.bin", bytes), TaskKind::kNextToken); }},
+                    const Path& folder) { read_rows(written(folder / "tokens.bin", bytes), "causal"); }},
       {"megatron", read_megatron},
       {"rows", [](std::string_view bytes,
-                  const Path& folder) { read_rows(written(folder / "rows.jsonl", bytes), TaskKind::kNextToken); }},
+                  const Path& folder) { read_rows(written(folder / "rows.jsonl", bytes), "causal"); }},
       {"table", [](std::string_view bytes,
-                   const Path& folder) { read_rows(written(folder / "rows.csv", bytes), TaskKind::kClassification); }},
+                   const Path& folder) { read_rows(written(folder / "rows.csv", bytes), "classify"); }},
       {"tokenizer", read_tokenizer},
       {"spec", read_spec},
       {"policy",

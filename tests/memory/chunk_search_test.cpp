@@ -6,7 +6,7 @@
 #include <numeric>
 #include <set>
 
-#include "planner/memory_reports.hpp"
+#include "report/memory_reports.hpp"
 #include "tests/support.hpp"
 
 namespace weft::test {
@@ -18,7 +18,7 @@ TEST(SimpleSearch, GivesElixirsResultsButForItsDefects) {
     if (known["split_number"] == 0) continue;  // Elixir drops the parameters, and weft refuses the number
     const double factor = known["allocate_factor"];
     const Json found = chunks_report(known["param_sizes"], known["shared"], known["group_size"],
-                                     {"simple", known["split_number"], factor})
+                                     {ChunkMethod::kSimple, known["split_number"], factor})
                            .json;
     EXPECT_EQ(found["groups"], known["public_groups"]);
     EXPECT_EQ(found["block_size"], known["block_size"]);
@@ -39,7 +39,7 @@ TEST(ChunkSearch, PacksEachItemOnceAndInOrder) {
   EXPECT_TRUE(rc::check([] {
     const ChunkProblem problem = drawn_chain();
     const Packing packing =
-        search_chunks(problem, {*rc::gen::elementOf(chunk_search_names()), *rc::gen::inRange(1, 9)});
+        search_chunks(problem, {static_cast<ChunkMethod>(*rc::gen::inRange(0, 3)), *rc::gen::inRange(1, 9)});
     int next = 0;
     for (size_t chunk = 0; chunk < packing.groups.size(); ++chunk) {
       int64_t size = 0;
@@ -56,7 +56,7 @@ TEST(ChunkSearch, PacksEachItemOnceAndInOrder) {
 }
 
 TEST(MinWasteSearch, FindsAPackingThatWastesNothing) {
-  const Packing packing = search_chunks(chain_of({7, 5, 3, 9, 6, 6}, 4), {"min-waste"});
+  const Packing packing = search_chunks(chain_of({7, 5, 3, 9, 6, 6}, 4), {ChunkMethod::kMinWaste});
   EXPECT_THAT(packing.sizes, ElementsAre(12, 12, 12));
 }
 
@@ -92,7 +92,7 @@ TEST(OptimalSearch, MovesAsFewBytesAsAnyCapacityAndBlocksWithinTheLimit) {
         if (fits(packing)) best = std::min(best, moved(packing));
       }
     }
-    const Packing found = search_chunks(problem, {"optimal", 1, 1, limit});
+    const Packing found = search_chunks(problem, {ChunkMethod::kOptimal, 1, 1, limit});
     RC_ASSERT(fits(found));
     RC_ASSERT(moved(found) == best);
   }));
@@ -126,15 +126,15 @@ TEST(Eviction, FetchesAsSeldomAsBruteForce) {
     }
     const int blocks = fewest_blocks(uses) + *rc::gen::inRange(0, 4);
     const int spare = *rc::gen::inRange(0, 2);
-    const std::vector<Stay> stays = plan_stays(uses, blocks + spare, spare);
-    RC_ASSERT(count_of(stays) == fewest_fetches(uses, blocks, kChunks));
+    const std::vector<Residency> residencies = plan_residencies(uses, blocks + spare, spare);
+    RC_ASSERT(count_of(residencies) == fewest_fetches(uses, blocks, kChunks));
     for (int time = 0; time < count_of(uses); ++time) {
       std::set<int> taken;
       std::set<int> present;
-      for (const Stay& stay : stays) {
-        if (stay.first > time || stay.last < time) continue;
-        RC_ASSERT(stay.block < blocks + spare && taken.insert(stay.block).second);
-        present.insert(stay.chunk);
+      for (const Residency& residency : residencies) {
+        if (residency.first > time || residency.last < time) continue;
+        RC_ASSERT(residency.block < blocks + spare && taken.insert(residency.block).second);
+        present.insert(residency.chunk);
       }
       RC_ASSERT(std::ranges::includes(present, uses[time]));
     }

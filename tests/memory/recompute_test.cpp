@@ -5,7 +5,7 @@
 #include <cmath>
 #include <set>
 
-#include "cost/unit_costs.hpp"
+#include "target/unit_costs.hpp"
 #include "tests/planned.hpp"
 #include "tests/support.hpp"
 
@@ -70,7 +70,7 @@ Price price_of(const Graph& graph, const Target& target) {
 TEST(RecomputeChoices, AreThoseOfTryingEverySetOfALayersOps) {
   for (const char* config : {kTinyGpt2, kTinyLlama}) {
     PlannedJob job = planned(config, 1);
-    const Graph graph = shard_graph(job.forward, job.plan, Passes::kForwardAndBackward);
+    const Graph graph = shard_graph(job.forward, job.plan);
     const std::vector<Segment> segments = recompute_choices(graph, job.plan, Recomputable::kAll);
     for (const int layer : {3, 4}) {  // an attention and an MLP
       std::vector<int> nodes;

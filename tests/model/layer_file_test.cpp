@@ -68,11 +68,11 @@ TEST_F(LayerFiles, ALayerThatRunsTwiceHasOneSetOfWeightsAndAFrozenOneNoGradient)
   flags["parallel.partition"] = {"customized"};
   const PlannedJob job = planned(Config::read(source_path("jobs/models/layers/shared-layers.toml")).text(), 3, flags);
   EXPECT_EQ(job.parameter_count(), 256 * 48 + 96 * 48 + (48 + 4 * 48 * 48 + 8 * 48 * 48) + 48 + 256 * 49);
-  EXPECT_EQ(job.training.stages[2].virtuals[0].layers_text(), "gate#2.both to head");
-  for (const ParameterShard& shard : job.training.stages[0].parameters) {
+  EXPECT_EQ(job.training.pp_ranks[2].stages[0].layers_text(), "gate#2.both to head");
+  for (const ParameterShard& shard : job.training.pp_ranks[0].parameters) {
     EXPECT_EQ(shard.gradient.present(), shard.parameter.name != "words.weight");
   }
-  for (const Instruction& instruction : job.training.stages[0].virtuals[0].backward) {
+  for (const Instruction& instruction : job.training.pp_ranks[0].stages[0].backward) {
     EXPECT_NE(std::get<Compute>(instruction).op->name(), "embedding_grad");
   }
 }

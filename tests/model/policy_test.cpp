@@ -19,7 +19,7 @@ class Policies : public ::testing::Test {
 };
 
 std::string spec_of(const PlannedJob& job, const std::string& name) {
-  for (const ParameterShard& shard : job.training.stages[0].parameters) {
+  for (const ParameterShard& shard : job.training.pp_ranks[0].parameters) {
     if (shard.parameter.name.ends_with(name)) return to_string(shard.weight.spec, job.training.mesh);
   }
   return "(no such parameter)";
@@ -102,7 +102,7 @@ Traffic traffic_of_a_block(const char* config, int tp, bool splits_sequence) {
   Traffic traffic;
   for (const int pass : {0, 1}) {
     for (const Instruction& instruction :
-         pass == 0 ? program.stages[0].virtuals[0].forward : program.stages[0].virtuals[0].backward) {
+         pass == 0 ? program.pp_ranks[0].stages[0].forward : program.pp_ranks[0].stages[0].backward) {
       const auto* collective = std::get_if<Collective>(&instruction);
       if (collective == nullptr || !collective->layer.starts_with("block.1.")) continue;
       ++traffic.counts[fmt::format("{} {}", pass == 0 ? "forward" : "backward", to_string(collective->kind))];
@@ -139,9 +139,9 @@ TEST_F(Policies, ABlocksTrafficIsMegatrons) {
 TEST_F(Policies, SplittingTheSequenceSavesMemoryAndPipelineTraffic) {
   FlagValues flags = layout(4, 2);
   flags["data.seq_len"] = {"31"};
-  const Stage plain = planned(kTinyGpt2, 8, flags).training.stages[0];
+  const PipelineRank plain = planned(kTinyGpt2, 8, flags).training.pp_ranks[0];
   flags["parallel.sequence"] = {"true"};
-  const Stage split = planned(kTinyGpt2, 8, flags).training.stages[0];
+  const PipelineRank split = planned(kTinyGpt2, 8, flags).training.pp_ranks[0];
   EXPECT_LT(split.pool(Pool::kSaved).bytes(), plain.pool(Pool::kSaved).bytes());
   EXPECT_EQ(split.pool(Pool::kForwardOut).slot_bytes, 32 / 4 * 32 * 4);
 }

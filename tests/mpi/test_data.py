@@ -67,6 +67,7 @@ class Tokenizing(DataTest):
             "windows é.jsonl": ("\ufeff" + text.replace("\n", "\r\n\r\n").rstrip()).encode(),
             "wide.jsonl": text.replace("\n", "\r\n").encode("utf-16"),
             "two.jsonl.gz": gzip.compress(text[:999].encode()) + gzip.compress(text[999:].encode()),
+            "long.jsonl.zst": subprocess.run(["zstd", "--long=31"], input=text.encode(), capture_output=True).stdout,
             "packed.jsonl.zst": subprocess.run(["zstd"], input=text.encode(), capture_output=True, check=True).stdout,
         }
         for name, content in forms.items():
@@ -88,6 +89,7 @@ class Tokenizing(DataTest):
         for name, content, message in [
             ("a.jsonl", rows + '{"body": "x"}', "a.jsonl:12001: the row has no text, but only body"),
             ("b.txt", rows.encode() + b"caf\xe9 noir", "b.txt:12001: byte 0xE9 is not UTF-8"),
+            ("crc.txt.gz", gzip.compress(b"the weaver", 0).replace(b"weaver", b"beaver"), "is damaged gzip"),
             ("c.jsonl.gz", gzip.compress(rows.encode())[:-20], "is cut short"),
             ("d.parquet", b"PAR1....", "is Parquet"),
         ]:

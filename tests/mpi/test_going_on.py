@@ -7,7 +7,7 @@ from pathlib import Path
 
 from test_data import LINES, TOKENIZER, DataTest, json_lines
 
-RELEASED = Path(__file__).parent / "version-1" / "tuned"
+RELEASED = Path(__file__).parent / "version-1"
 
 
 def rows_of_lengths(lengths):

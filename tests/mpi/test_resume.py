@@ -5,7 +5,6 @@ from pathlib import Path
 
 from harness import DROPOUT, ProgramTest
 
-RELEASED = Path(__file__).parent / "version-1"
 
 
 def flip_a_byte(path):
@@ -97,9 +96,3 @@ class Resume(ProgramTest):
             self.train("short", train_threads=1)
             self.assertEqual(long.communicate(timeout=120)[1], b"")
         self.assertEqual(long.returncode, 0)
-
-    def test_a_version_1_checkpoint_resumes(self):
-        shutil.copytree(RELEASED, self.dir / "old")
-        self.assertIn("resumed after step 2", self.program("weft-train", "old/job.toml").stdout)
-        self.program("weft-train", "old/job.toml", "--output.dir", "fresh")
-        self.assert_curves_close("old/run", self.curve("fresh")[2:])

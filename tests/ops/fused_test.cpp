@@ -68,7 +68,7 @@ TEST(FusedKernels, ALossOverShardsEqualsTheOneKernel) {
   Tensors tensors(*device);
   const Numbers logits = random_numbers(1, 6 * kShard);
   const Tensor targets = tensors.make({DType::kI32, {3}}, {kClasses - 1, kNoTarget, 4});
-  const auto loss = std::make_shared<LogitLoss>(kClasses, true);
+  const auto loss = std::make_shared<LogitLoss>(kClasses, 1.0F);
   const Results whole =
       results_of(tensors, loss, {tensors.make({DType::kF32, {3, 2 * kShard}}, logits), targets}, scalars);
 

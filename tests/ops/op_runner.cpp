@@ -7,16 +7,18 @@
 
 #include "base/half.hpp"
 #include "base/random.hpp"
-#include "compile/passes.hpp"
+#include "compile/passes/passes.hpp"
 #include "graph/autodiff.hpp"
 #include "kernels/cpu/cpu_device.hpp"
-#include "planner/planner.hpp"
+#include "plan/planner.hpp"
 #include "runtime/executor.hpp"
 #include "runtime/gpu.hpp"
+#include "target/workspace.hpp"
 
 namespace weft::test {
 namespace {
 
+constexpr float kLossWeight = 2;
 constexpr StepScalars kScalars{kSeed, kStep};
 
 /// Input i is value i, and the random ones are parameters, so that they get gradients.
@@ -26,8 +28,8 @@ Graph graph_of(const OpCase& row, DType precision) {
   Values inputs;
   for (const OpInput& input : row.inputs) {
     if (!input.fixed.empty()) {
-      inputs.push_back(
-          graph.add_value({{input.fixed_dtype, input.shape}, Source::kBatch, static_cast<int>(input.batch)}));
+      inputs.push_back(row.is_compiled ? graph.add_input(input.batch, input.shape)
+                                       : graph.add_value({{input.fixed_dtype, input.shape}, Source::kBatch, 0}));
       continue;
     }
     inputs.push_back(graph.add_value({{precision, input.shape}, Source::kParameter, count_of(graph.parameters)}));
@@ -39,6 +41,8 @@ Graph graph_of(const OpCase& row, DType precision) {
   SharedValues shared;
   LayerBuilder builder(graph, options, shared);
   graph.result = row.emit(builder, inputs);
+  // With a weight, which the head's gradients must follow.
+  if (row.is_compiled) builder.add_total({kLossName, graph.result, kLossWeight});
   return graph;
 }
 
@@ -112,26 +116,27 @@ OpResult compile_and_run(Device& device, const Target& target, const OpCase& row
   Plan plan = make_plan(graph, Mesh::for_training(1, 1, 1), target);
   plan.most_logits_bytes = 1;  // the shortest runs, so that there are several and the last is partial
   Program program = compile(graph, plan, Passes::kForwardAndBackward);
-  Stage& stage = program.stages.front();
-  stage.update.clear();
-  Arena arena(device, stage.arena_bytes);
+  PipelineRank& pp_rank = program.pp_ranks.front();
+  pp_rank.update.clear();
+  Arena arena(device, pp_rank.arena_bytes);
   Executor executor(program, 0, arena, nullptr);
-  for (const ParameterShard& shard : stage.parameters) {
+  for (const ParameterShard& shard : pp_rank.parameters) {
     const Numbers& values = inputs[std::stoi(shard.parameter.name)];
-    arena.write({stage.offset_of(shard.weight)}, shard.weight.type.dtype, 0,
+    arena.write({pp_rank.offset_of(shard.weight)}, shard.weight.type.dtype, 0,
                 std::vector<float>(values.begin(), values.end()));
   }
   for (const OpInput& input : row.inputs) {
     if (!input.fixed.empty()) std::ranges::copy(input.fixed, executor.input(input.batch, 0).begin());
   }
-  OpResult result{
-      {executor.run({kSeed, kStep, static_cast<float>(incoming)}).loss}, std::vector<Numbers>(inputs.size()), {}};
-  for (const ParameterShard& shard : stage.parameters) {
+  OpResult result{{executor.run({kSeed, kStep, static_cast<float>(incoming) / kLossWeight}).sums.at(kLossName)},
+                  std::vector<Numbers>(inputs.size()),
+                  {}};
+  for (const ParameterShard& shard : pp_rank.parameters) {
     std::vector<float> gradient(shard.gradient.type.elements());
-    arena.read({stage.offset_of(shard.gradient)}, DType::kF32, 0, gradient);
+    arena.read({pp_rank.offset_of(shard.gradient)}, DType::kF32, 0, gradient);
     result.gradients[std::stoi(shard.parameter.name)].assign(gradient.begin(), gradient.end());
   }
-  for (const Instruction& instruction : stage.virtuals[0].backward)
+  for (const Instruction& instruction : pp_rank.stages[0].backward)
     result.kernels.insert(std::get<Compute>(instruction).op->name());
   return result;
 }
@@ -203,7 +208,7 @@ Numbers Tensors::read(const Tensor& tensor) const {
 
 Kernel Tensors::prepare(KernelCall& call) {
   call.addends.resize(call.outputs.size());
-  call.workspace = make({DType::kF32, {ceil_div(call.op->workspace(types_of(call.inputs), target_), 4)}});
+  call.workspace = make({DType::kF32, {ceil_div(workspace_bytes(*call.op, types_of(call.inputs), target_), 4)}});
   return device_.prepare(call);
 }
 

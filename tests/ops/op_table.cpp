@@ -150,7 +150,7 @@ struct AttentionSize {
   int64_t length, kv_heads, group, width;
   float dropout;
   bool packed = true;
-  Sight sight = {};
+  AttentionMask mask = {};
 };
 
 /// Appends the output of one query, counted over [batch, seq, kv_heads, group].
@@ -163,9 +163,9 @@ void attend(In in, const AttentionSize& size, int64_t query, Numbers& out) {
   const uint64_t key = fold(fold(fold(row_key, kv_head), query % size.group), token - start);
   Numbers mixed(size.width);
   double total = 0;
-  for (int64_t other = start; other < (size.sight.is_causal ? token + 1 : start + size.length); ++other) {
+  for (int64_t other = start; other < (size.mask.is_causal ? token + 1 : start + size.length); ++other) {
     if (in[3][token] == 0 || in[3][other] != in[3][token]) continue;
-    if (size.sight.window > 0 && token - other >= size.sight.window) continue;
+    if (size.mask.window > 0 && token - other >= size.mask.window) continue;
     const double score =
         sum(size.width, [&](int64_t d) { return in[0][query * size.width + d] * in[1][key_at(other) + d]; });
     const double weight = std::exp(0.25 * score);
@@ -185,10 +185,10 @@ OpCase attention_case(AttentionSize size) {
   const Shape keys{3, size.length, size.kv_heads, size.width};
   const Shape queries{3, size.length, size.kv_heads, size.group, size.width};
   return {fmt::format("attention_{}x{}x{}x{}{}{}{}", size.length, size.kv_heads, size.group, size.width,
-                      size.dropout > 0 ? "_dropout" : "", size.sight.is_causal ? "" : "_both_ways",
-                      size.sight.window > 0 ? "_window" : ""),
+                      size.dropout > 0 ? "_dropout" : "", size.mask.is_causal ? "" : "_both_ways",
+                      size.mask.window > 0 ? "_window" : ""),
           {{queries}, {keys}, {keys}, {{3, size.length}, segments}, {{3}, {6, 2, 7}}},
-          just(Attention({0.25F, size.dropout, kSite, size.packed, size.sight})),
+          just(Attention({0.25F, size.dropout, kSite, size.packed, size.mask})),
           [=](In in) {
             Numbers out;
             for (int64_t query = 0; query < std::ssize(in[0]) / size.width; ++query) attend(in, size, query, out);
@@ -216,7 +216,7 @@ OpCase loss_case(int64_t classes) {
           {{{50, 6}},
            {{classes + 9, 6}},
            {{2, 25}, ids},
-           {{2, 25}, targets, DType::kI32, BatchInput::kTargets},
+           {{2, 25}, targets, DType::kI32, batch::kTargets},
            {{classes + 9}}},
           emit,
           reference,

@@ -19,7 +19,7 @@ struct OpInput {
   /// Without any, the input is drawn at random and its gradient is checked.
   Numbers fixed = {};
   DType fixed_dtype = DType::kI32;
-  BatchInput batch = BatchInput::kTokens;  ///< for a row that is compiled
+  BatchInput batch = batch::kTokens;  ///< for a row that is compiled
 };
 
 /// One row of the table: how to emit an op, and what it means, in plain double precision.

@@ -10,8 +10,10 @@
 #include "graph/ops/norm.hpp"
 #include "graph/ops/product.hpp"
 #include "graph/ops/rearrange.hpp"
-#include "graph/ops/update.hpp"
+#include "graph/ops/sum_squares.hpp"
 #include "kernels/cpu/cpu_device.hpp"
+#include "optimizer/adamw.hpp"
+#include "optimizer/muon.hpp"
 #include "tests/ops/op_runner.hpp"
 #include "tests/support.hpp"
 
@@ -134,9 +136,11 @@ INSTANTIATE_TEST_SUITE_P(Ops, OpHarness, ::testing::Range(size_t{0}, op_table().
 
 TEST(Kernels, EachHasARowInTheTable) {
   const auto device = make_cpu_device(kTestThreads);
-  // These have no gradient, or only the compiler makes them. They are tested below, and in fused_test.cpp.
-  std::set<std::string_view> covered{AdamW::kName, LogitHits::kName, LogitStats::kName, Rearrange::kName,
-                                     SumSquares::kName};
+  // These have no gradient, or only the compiler makes them. They are tested below, and in the other files of this
+  // folder.
+  std::set<std::string_view> covered{AdamW::kName,         LogitHits::kName,      LogitStats::kName,
+                                     Rearrange::kName,     SumSquares::kName,     MuonMomentum::kName,
+                                     MuonNormalize::kName, MuonPolynomial::kName, MuonStep::kName};
   for (const OpCase& row : op_table()) {
     const Expected expected(row);
     covered.merge(run_case(*device, {kTestThreads}, row, DType::kF32, expected.inputs, expected.incoming).kernels);
@@ -246,7 +250,7 @@ TEST(Kernels, SumSquaresAddsItsShareToTheTotal) {
 
 TEST(Kernels, AdamWClipsAndStepsUnlessTheNormIsNotFinite) {
   const auto device = make_tested_device();
-  const StepScalars step{0, 3, 1, 0.1, 0.9, 0.95, 1e-3, 0.2, 2};
+  const StepScalars step{0, 3, 1, 0.1};
   const TensorType type{DType::kF32, {37}};
   const Numbers weights = random_numbers(1, 37);
   const Numbers gradients = random_numbers(2, 37);
@@ -259,7 +263,12 @@ TEST(Kernels, AdamWClipsAndStepsUnlessTheNormIsNotFinite) {
   }
   for (const double squared_norm : {64.0, std::nan("")}) {
     Tensors tensors(*device);
-    KernelCall call{std::make_shared<AdamW>(true, true), {}, {}, {}, {}, step};
+    KernelCall call{std::make_shared<AdamW>(OptimizerOptions{.eps = 1e-3, .weight_decay = 0.2, .clip = 2}, true),
+                    {},
+                    {},
+                    {},
+                    {},
+                    step};
     for (const Numbers& values : {weights, Numbers(37, 0.5), Numbers(37, 0.25)})
       call.inputs.push_back(tensors.make(type, values));
     call.outputs = call.inputs;

@@ -64,7 +64,7 @@ TEST(Partition, MatchesOrBeatsColossalAi) {
     const int ranks = given["pipeline_size"];
     const int chunks = given["num_chunks"];
     if (!given.contains("parts") || given["num_items"] < ranks * chunks) continue;
-    EXPECT_EQ(ranges_of(uniform_cuts(given["num_items"], ranks, chunks), usual_placement("interleaved", ranks, chunks)),
+    EXPECT_EQ(ranges_of(uniform_cuts(given["num_items"], ranks, chunks), usual_placement(ScheduleKind::kInterleaved, ranks, chunks)),
               given["parts"].get<Ranges>());
     ++compared;
   }
@@ -84,8 +84,8 @@ TEST(Partition, EqualItemsAreSpreadEvenly) { EXPECT_THAT(balanced_cuts(Weights(9
 std::vector<std::string> stages_of(FlagValues flags, const char* config = kTinyLlama, int pp = 2) {
   flags.merge(layout(1, pp));
   std::vector<std::string> texts;
-  for (const Stage& stage : planned(config, pp, flags).training.stages) {
-    for (const VirtualStage& own : stage.virtuals) texts.push_back(own.layers_text());
+  for (const PipelineRank& pp_rank : planned(config, pp, flags).training.pp_ranks) {
+    for (const Stage& own : pp_rank.stages) texts.push_back(own.layers_text());
   }
   return texts;
 }

@@ -10,7 +10,8 @@
 namespace weft::test {
 namespace {
 
-Schedule named(std::string_view name, int ranks, int microbatches, int virtual_stages = 0) {
+Schedule named(const std::string& word, int ranks, int microbatches, int virtual_stages = 0) {
+  const ScheduleKind name = spelled<ScheduleKind>(word).value();
   return make_schedule(name,
                        usual_placement(name, ranks, virtual_stages > 0 ? virtual_stages : usual_virtual_stages(name)),
                        microbatches);
@@ -21,7 +22,7 @@ Program with_timelines(const Schedule& schedule) {
   program.splits_backward = schedule.has(ActionKind::kWeights);
   program.has_backward = program.splits_backward || schedule.has(ActionKind::kBackward);
   program.rank_of_stage = schedule.rank_of_stage;
-  for (Timeline& timeline : add_transfers(schedule)) program.stages.emplace_back().timeline = std::move(timeline);
+  for (Timeline& timeline : add_transfers(schedule)) program.pp_ranks.emplace_back().timeline = std::move(timeline);
   return program;
 }
 
@@ -35,7 +36,7 @@ TEST(Schedule, OneForwardOneBackwardAlternatesAfterItsWarmUp) {
 }
 
 TEST(Schedule, NoSizeDeadlocksEvenIfEverySendBlocks) {
-  for (const std::string& name : schedule_names()) {
+  for (const std::string& name : words_of(ScheduleKind{})) {
     for (int ranks = 1; ranks <= 8; ++ranks) {
       for (int microbatches = 1; microbatches <= 24; ++microbatches) {
         for (int virtual_stages = 1; virtual_stages <= 3; ++virtual_stages) {
@@ -57,7 +58,7 @@ TEST(Schedule, AnyPlacementOfTheStagesWorks) {
     std::vector<int> placement{0, 1, 2};
     while (random() % 5 != 0) placement.push_back(static_cast<int>(random() % 3));
     std::ranges::shuffle(placement, random);
-    const std::string name = schedule_names().at(trial % 5);
+    const auto name = static_cast<ScheduleKind>(trial % 5);
     EXPECT_NO_THROW(verify_timelines(with_timelines(make_schedule(name, placement, 1 + trial % 7))));
   }
 }
@@ -100,8 +101,8 @@ TEST(Schedule, ZeroBubbleVsActivationsTakeTheBytesThatTheManualSays) {
     FlagValues flags = layout(1, 4, 16);
     flags.insert({{"parallel.schedule", {schedule}}, {"data.seq_len", {"1024"}}});
     int64_t most = 0;
-    for (const Stage& stage : planned(R"({"model_type": "llama"})", 4, flags).training.stages) {
-      most = std::max(most, stage.arena_bytes - stage.pool(Pool::kState).bytes());
+    for (const PipelineRank& pp_rank : planned(R"({"model_type": "llama"})", 4, flags).training.pp_ranks) {
+      most = std::max(most, pp_rank.arena_bytes - pp_rank.pool(Pool::kState).bytes());
     }
     return static_cast<double>(most);
   };
@@ -138,10 +139,10 @@ TEST(Verifier, RefusesATimelineThatLacksAnyOneAction) {
   for (const char* name : {"1f1b", "zb-v"}) {
     const Program whole = with_timelines(named(name, 3, 3));
     for (size_t rank = 0; rank < 3; ++rank) {
-      for (int action = 0; action < count_of(whole.stages[rank].timeline); ++action) {
+      for (int action = 0; action < count_of(whole.pp_ranks[rank].timeline); ++action) {
         Program broken = whole;
-        broken.stages[rank].timeline.erase(broken.stages[rank].timeline.begin() + action);
-        EXPECT_THROW(verify_timelines(broken), Error) << to_string(whole.stages[rank].timeline, action);
+        broken.pp_ranks[rank].timeline.erase(broken.pp_ranks[rank].timeline.begin() + action);
+        EXPECT_THROW(verify_timelines(broken), Error) << to_string(whole.pp_ranks[rank].timeline, action);
       }
     }
   }
@@ -149,7 +150,7 @@ TEST(Verifier, RefusesATimelineThatLacksAnyOneAction) {
 
 TEST(Verifier, MarksTheSendThatWouldDeadlock) {
   Program program = with_timelines(named("1f1b", 2, 2));
-  Timeline& last = program.stages[1].timeline;
+  Timeline& last = program.pp_ranks[1].timeline;
   const auto late =
       std::ranges::find_if(last, [](const Action& a) { return a.kind == ActionKind::kReceive && a.microbatch == 1; });
   const auto send = std::ranges::find(last, ActionKind::kSend, &Action::kind);

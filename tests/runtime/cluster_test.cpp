@@ -48,7 +48,7 @@ TEST(Groups, OverlapInPipelinesAndWhereChunksMoveBesideCollectives) {
 
 TEST(Progress, GoesByTheGpuAndNotByWhatTheHostHasQueued) {
   const Program program = planned(kTinyLlama, 2, layout(1, 2), DeviceKind::kCuda).training;
-  const Timeline& timeline = program.stages[1].timeline;
+  const Timeline& timeline = program.pp_ranks[1].timeline;
   int32_t actions_done = 0;
   Progress progress;
   progress.follow(timeline, &actions_done);

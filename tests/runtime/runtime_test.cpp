@@ -1,8 +1,8 @@
 #include <cmath>
 
 #include "runtime/node.hpp"
+#include "sample/sampler.hpp"
 #include "tests/support.hpp"
-#include "train/sampler.hpp"
 
 namespace weft::test {
 namespace {

@@ -19,7 +19,7 @@ PlannedJob layer_job(const char* file, int ranks, int tp, int pp, FlagValues fla
 }
 
 /// `starts` has the first unit of each stage but the first.
-PlannedJob recut(PlannedJob job, const std::set<int>& starts, const std::string& schedule,
+PlannedJob recut(PlannedJob job, const std::set<int>& starts, ScheduleKind schedule,
                  const std::vector<int>& placement) {
   for (int unit = 0; unit < count_of(job.plan.stage_of_unit); ++unit) {
     job.plan.stage_of_unit[unit] = static_cast<int>(std::distance(starts.begin(), starts.upper_bound(unit)));
@@ -37,7 +37,7 @@ TEST(EveryCut, OfTheLayerFilesGivesTheGradientsOfOneRank) {
     const PlannedJob job = layer_job(file, 4, 2, 2);
     for (int unit = 1; unit < count_of(job.plan.stage_of_unit); ++unit) {
       SCOPED_TRACE(fmt::format("{} before op {}", file, unit));
-      if (!expect_the_gradients_of(alone, recut(job, {unit}, unit % 2 == 0 ? "1f1b" : "zb-h1", {0, 1}))) return;
+      if (!expect_the_gradients_of(alone, recut(job, {unit}, unit % 2 == 0 ? ScheduleKind::k1F1B : ScheduleKind::kZbH1, {0, 1}))) return;
     }
   }
 }
@@ -47,7 +47,7 @@ TEST(SharedAndFrozenLayers, GiveTheGradientsOfOneRankHoweverMemoryIsSaved) {
   for (int turn = 0; turn < 12; ++turn) {
     const char* file = kLayerFiles.at(turn / 6);
     FlagValues flags{{"parallel.zero", {std::to_string(1 + turn % 3)}},
-                     {"parallel.schedule", {schedule_names().at(turn % 5)}},
+                     {"parallel.schedule", {words_of(ScheduleKind{}).at(turn % 5)}},
                      {"memory.recompute", {turn % 2 == 0 ? "full" : "selective"}},
                      {"memory.offload", {turn % 6 < 3 ? "all" : "none"}}};
     if (hardware().resources().device == DeviceKind::kCpu) flags["memory.offload_dir"] = {disk.path().string()};
@@ -62,14 +62,14 @@ TEST(RandomCuts, OnAnyRanksUnderAnyScheduleGiveTheGradientsOfOneRank) {
     const char* file = kLayerFiles.at(seed % 2);
     const int pp = world().size() / (1 + seed / 2 % 2);
     const PlannedJob job = layer_job(file, world().size(), world().size() / pp, pp);
-    const std::string schedule = schedule_names().at(seed % 5);
+    const auto schedule = static_cast<ScheduleKind>(seed % 5);
     std::vector<int> placement = usual_placement(schedule, pp, static_cast<int>(1 + random() % 3));
     if (random() % 2 == 0) std::ranges::shuffle(placement, random);
     std::set<int> starts;
     while (starts.size() + 1 < placement.size())
       starts.insert(static_cast<int>(1 + random() % (job.plan.stage_of_unit.size() - 1)));
     SCOPED_TRACE(
-        fmt::format("{} under {}, cut at {}, on ranks {}", file, schedule, join(starts, ","), join(placement, ",")));
+        fmt::format("{} under {}, cut at {}, on ranks {}", file, to_string(schedule), join(starts, ","), join(placement, ",")));
     if (!expect_the_gradients_of(layer_job(file, 1, 1, 1), recut(job, starts, schedule, placement))) return;
   }
 }

@@ -36,8 +36,8 @@ class Draw {
                           sequences.at(pick(sequences.size())), sizes_["row"]);
     const PlannedJob whole = plan("fp32");
     policy_.erase(policy_.rfind("'*'"));
-    for (const Stage& stage : whole.training.stages) {
-      for (const ParameterShard& shard : stage.parameters) {
+    for (const PipelineRank& pp_rank : whole.training.pp_ranks) {
+      for (const ParameterShard& shard : pp_rank.parameters) {
         if (shard.is_home && pick(4) > 0)
           policy_ += fmt::format("'{}' = '{}'\n", shard.parameter.name, spec_for(shard.parameter.shape()));
       }
@@ -99,7 +99,7 @@ class Draw {
     const std::vector<int64_t> groups = divisors_of(sizes_["dp"]);
     draw("parallel.zero", {"0", "1", "2", "3", "3"});
     draw("parallel.zero_group", {"auto", std::to_string(groups.at(pick(groups.size())))});
-    draw("memory.chunk_search", chunk_search_names());
+    draw("memory.chunk_search", words_of(ChunkMethod{}));
     draw("memory.blocks", {"auto", "1", "3"});
     draw("memory.recompute", {"none", "selective", "full", "auto"});
     const int64_t peak = plan("fp32").peak_bytes();
@@ -131,7 +131,7 @@ class Draw {
   std::map<std::string, int> sizes_{{"dp", 1}, {"row", 1}, {"tp", 1}, {"pp", 1}};
   std::string config_, policy_;
   FlagValues memory_;
-  std::string schedule_ = schedule_names().at(pick(5));
+  std::string schedule_ = words_of(ScheduleKind{}).at(pick(5));
   Scratch scratch_;
 };
 
@@ -149,10 +149,10 @@ void expect_equal_replicas(const PlannedJob& job) {
   RankRun run(job, world().rank(), *machine.device, machine.transport.get());
   for (int64_t step = 1; step <= 50; ++step) EXPECT_GT(run.step(step).squared_gradient, 0);
   std::map<std::string, size_t> index;
-  for (const Stage& stage : job.training.stages) {
-    for (const ParameterShard& shard : stage.parameters) index.emplace(shard.parameter.name, 4 * index.size());
+  for (const PipelineRank& pp_rank : job.training.pp_ranks) {
+    for (const ParameterShard& shard : pp_rank.parameters) index.emplace(shard.parameter.name, 4 * index.size());
   }
-  for (const StateKind kind : {&Chunk::weight, &Chunk::master, &Chunk::second_moment}) {
+  for (const StateKind kind : {kWeight, kMaster, StateKind("exp_avg_sq")}) {
     std::vector<uint64_t> sums(4 * index.size());
     run.for_each_piece(kind, [&](const Parameter& parameter, const Piece& piece, const auto& values) {
       for (size_t at = index.at(parameter.name); at <= index.at(parameter.name) + (piece.is_owned ? 2 : 0); at += 2) {

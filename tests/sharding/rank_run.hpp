@@ -3,7 +3,7 @@
 #include "base/random.hpp"
 #include "checkpoint/initial_weights.hpp"
 #include "kernels/cpu/cpu_device.hpp"
-#include "planner/planner.hpp"
+#include "plan/planner.hpp"
 #include "tests/sharding/ranks.hpp"
 #include "train/batch.hpp"
 
@@ -17,19 +17,19 @@ class RankRun {
  public:
   RankRun(PlannedJob job, int rank, Device& device, Transport* transport)
       : job_(std::move(job)),
-        arena_(device, job_.training.stage_of(rank).arena_bytes, store_for(job_, rank, device)),
+        arena_(device, job_.training.pp_rank_of(rank).arena_bytes, store_for(job_, rank, device)),
         state_{job_.training, rank, arena_},
         executor_(job_.training, rank, arena_, transport) {
     // Biases and norm weights too, so that no gradient is right by symmetry.
-    fill_state(state_, &Chunk::master, [](Parameter parameter, const Piece& piece, std::span<float> values) {
+    fill_state(state_, kMaster, [](Parameter parameter, const Piece& piece, std::span<float> values) {
       parameter.initial.deviation = 0.3F;
       random_weights(1)(parameter, piece, values);
     });
   }
 
-  /// It leaves the step's gradients in the first moments.
+  /// The first leaves a tenth of its clipped gradients in the first moments.
   StepTotals step(int64_t number) {
-    fill_batch(executor_, kRows, [&](int64_t place) {
+    fill_batch(executor_, *job_.model.task.objective, kRows, [&](int64_t place) {
       Row row;
       for (int64_t at = 0; at < kLength - place; ++at) {
         const uint64_t bits = fold(fold(number, place), at);
@@ -40,13 +40,13 @@ class RankRun {
       }
       return row;
     });
-    return executor_.run({1, number, 0.1F, 0.01, 0, 0.95, 1e-8, 0.1, 0});
+    return executor_.run({1, number, 0.1F, 0.01});
   }
 
   /// Calls visit(parameter, piece, values) for all that this rank holds of one kind of state.
   template <class Visit>
   void for_each_piece(StateKind kind, const Visit& visit) const {
-    for (const ParameterShard& shard : state_.stage().parameters) {
+    for (const ParameterShard& shard : state_.pp_rank().parameters) {
       for (const Piece& piece : pieces_of(shard, job_.training, state_.rank)) {
         std::vector<float> values(piece.region.elements());
         state_.read(shard, kind, piece, values);
@@ -57,7 +57,7 @@ class RankRun {
 
  private:
   static std::unique_ptr<Store> store_for(const PlannedJob& job, int rank, Device& device) {
-    const int64_t bytes = job.training.stage_of(rank).pool(Pool::kStore).bytes();
+    const int64_t bytes = job.training.pp_rank_of(rank).pool(Pool::kStore).bytes();
     if (bytes == 0) return nullptr;
     return job.plan.offloads_to_files ? make_file_store(job.job.memory.offload_dir, bytes)
                                       : make_host_store(device, make_cpu_device(1), bytes);

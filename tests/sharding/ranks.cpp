@@ -11,7 +11,7 @@ const Hardware& hardware() {
   static const Hardware only = [] {
     Job job;
     const char* device = std::getenv("WEFT_TEST_DEVICE");
-    job.train.device = device != nullptr ? device : "cpu";
+    job.train.device = spelled<DeviceChoice>(device != nullptr ? device : "cpu").value();
     return Hardware(world(), job);
   }();
   return only;

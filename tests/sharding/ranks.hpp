@@ -1,7 +1,7 @@
 #pragma once
 
+#include "launch/hardware.hpp"
 #include "tests/support.hpp"
-#include "train/hardware.hpp"
 
 // These tests run under mpirun. Every rank runs all of each, so they only EXPECT: one that returned early would leave
 // the others waiting.

@@ -1,7 +1,7 @@
 #include "base/half.hpp"
 #include "base/random.hpp"
 #include "compile/lower_reshard.hpp"
-#include "memory/arena.hpp"
+#include "compile/passes/passes.hpp"
 #include "mesh/notation.hpp"
 #include "program/verify.hpp"
 #include "runtime/executor.hpp"
@@ -33,12 +33,12 @@ float term_at(int64_t position, int term, DType dtype) {
 int wrong_routes(Machine& machine, const Mesh& mesh, const TensorType& type, const ShardSpec& from,
                  const std::vector<ShardSpec>& targets) {
   Program program{mesh, {1, hardware().resources().device}};
-  Stage& stage = program.stages.emplace_back();
-  stage.virtuals.push_back({0, {"routes"}, {}, {}, {}});
-  stage.timeline = {{ActionKind::kForward}};
-  stage.totals = stage.add_buffer("totals", Pool::kState, {DType::kF64, {3}});
+  PipelineRank& pp_rank = program.pp_ranks.emplace_back();
+  pp_rank.stages.push_back({0, {"routes"}, {}, {}, {}});
+  pp_rank.timeline = {{ActionKind::kForward}};
+  pp_rank.totals = pp_rank.add_buffer("totals", Pool::kState, {DType::kF64, {3}});
   const auto buffer = [&](const ShardSpec& spec, Pool pool) {
-    return stage.add_buffer("value", pool, {type.dtype, local_shape(type.shape, spec, mesh)}, spec);
+    return pp_rank.add_buffer("value", pool, {type.dtype, local_shape(type.shape, spec, mesh)}, spec);
   };
   const Operand input = buffer(from, Pool::kState);
   ReshardPlanner planner(mesh);
@@ -47,15 +47,15 @@ int wrong_routes(Machine& machine, const Mesh& mesh, const TensorType& type, con
     Operand& value = outputs.emplace_back(input);
     for (const ReshardStep& step : planner.route(type, from, to).steps) {
       const Operand next = buffer(step.to, step.to == to ? Pool::kState : Pool::kScratch);
-      std::ranges::copy(lower_reshard(step, std::exchange(value, next), next, program, stage),
-                        std::back_inserter(stage.virtuals[0].forward));
+      std::ranges::copy(lower_reshard(step, std::exchange(value, next), next, program, pp_rank),
+                        std::back_inserter(pp_rank.stages[0].forward));
     }
   }
   program = allocate(std::move(program));
   verify_instructions(program);
   verify_memory(program);
 
-  const Stage& placed = program.stages[0];
+  const PipelineRank& placed = program.pp_ranks[0];
   Arena arena(*machine.device, placed.arena_bytes);
   std::vector<float> values;
   for (const int64_t position : positions_of(type.shape, from, mesh)) {

@@ -31,13 +31,18 @@ class Nodes(SlurmTest):
         self.submit("--partition=urgent", "--nodes=3", "--exclusive", "--output=/dev/null", "--wrap=true")
         self.await_launch(3)
         self.assertIn("DUE TO PREEMPTION", self.logs())
-        lost = self.slurm.run("scontrol", "show", "hostnames", self.slurm.run("squeue", "-hj", job, "-o%N")).split()[1]
+        kept, lost = self.slurm.run("scontrol", "show", "hostnames", self.slurm.run("squeue", "-hj", job, "-o%N")).split()
+        # The job must first go back to the host that crashed, where the sockets of its last step still lie.
+        (spare,) = set(self.slurm.run("sinfo", "-hN", "-o%N").split()) - {kept, lost}
+        self.slurm.run("scontrol", "update", f"NodeName={spare}", "State=DRAIN", "Reason=spare")
         self.hosts.link(lost, False)
         self.hosts.kill(lost)
         (self.dir / "all").unlink()
         self.slurm.wait_until(lambda: "down" in self.slurm.run("sinfo"))
         self.hosts.link(lost, True)
         self.slurm.boot(lost)
+        self.slurm.wait_until(lambda: "leaving out" in self.logs() or not self.slurm.queue())
+        self.slurm.run("scontrol", "update", f"NodeName={spare}", "State=RESUME")
         self.await_the_end()
         self.assertEqual(self.curve("run"), self.undisturbed(), self.logs())
         self.assertRegex(self.logs(), f"weft-slurm: the launch failed: the job has hung.*{lost}")

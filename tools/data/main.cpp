@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/encoding.hpp"
-#include "base/hub.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "hf/cache.hpp"
 #include "tools/data/commands.hpp"
 
 namespace weft {

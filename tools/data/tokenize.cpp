@@ -1,11 +1,10 @@
 #include <unistd.h>
 
-#include <chrono>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "base/clock.hpp"
 #include "base/json.hpp"
+#include "base/meter.hpp"
 #include "base/outputs.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
@@ -13,7 +12,7 @@
 #include "data/inputs.hpp"
 #include "data/selection.hpp"
 #include "data/token_file.hpp"
-#include "model/config.hpp"
+#include "hf/config.hpp"
 #include "runtime/node.hpp"
 #include "tools/data/commands.hpp"
 
@@ -76,35 +75,12 @@ class Splitter {
   bool starts_document_ = true, is_holding_out_ = false;
 };
 
-/// A line that rewrites itself on a terminal, and one every ten seconds in a log.
-class Meter {
- public:
-  explicit Meter(int64_t all_bytes) : all_bytes_(all_bytes) {}
-  Meter(const Meter&) = delete;
-  Meter& operator=(const Meter&) = delete;
-  ~Meter() {
-    if (is_terminal_ && shown_ > start_) std::fputs("\r\033[K", stderr);
-  }
-
-  void show(int64_t bytes, int64_t tokens) {
-    if (Clock::now() - shown_ < std::chrono::milliseconds(is_terminal_ ? 200 : 10'000)) return;
-    shown_ = Clock::now();
-    const double rate = static_cast<double>(bytes) / seconds();
-    const std::string left = all_bytes_ > bytes && bytes > 0
-                                 ? fmt::format(" of {}, {} left", format_bytes(all_bytes_),
-                                               format_duration(static_cast<double>(all_bytes_ - bytes) / rate))
-                                 : "";
-    fmt::print(stderr, "{}{} tokens from {}{}{}", is_terminal_ ? "\r\033[K" : "", with_commas(tokens),
-               format_bytes(bytes), left, is_terminal_ ? "" : "\n");
-  }
-  [[nodiscard]] double seconds() const { return seconds_since(start_); }
-
- private:
-  int64_t all_bytes_;
-  bool is_terminal_ = isatty(STDERR_FILENO) == 1;
-  Clock::time_point start_ = Clock::now();
-  Clock::time_point shown_ = start_;
-};
+std::string progress_of(int64_t tokens, int64_t bytes, int64_t all_bytes, double seconds) {
+  std::string done = fmt::format("{} tokens from {}", with_commas(tokens), format_bytes(bytes));
+  if (bytes == 0 || bytes >= all_bytes) return done;
+  const double left = seconds * static_cast<double>(all_bytes - bytes) / static_cast<double>(bytes);
+  return fmt::format("{} of {}, {} left", done, format_bytes(all_bytes), format_duration(left));
+}
 
 bool is_token_file(const Path& path) {
   try {
@@ -224,26 +200,27 @@ void tokenize_command(const Arguments& arguments) {
   if (arguments.has("eval-output")) held_out.emplace(arguments.text("eval-output"), tokenizer);
   int64_t all_bytes = 0;
   for (const Path& file : files) all_bytes += file == "-" ? 0 : static_cast<int64_t>(std::filesystem::file_size(file));
-  double seconds = 0;
-  {
-    Meter meter(all_bytes);
-    Splitter splitter(train, held_out ? &*held_out : nullptr, fraction, all_bytes / options.shards);
-    int64_t bytes_read = 0;
-    options.progress = [&](int64_t bytes) { meter.show(bytes_read = bytes, train.tokens()); };
-    tokenize_documents(files, tokenizer, options, [&](const Passage& passage) { splitter.take(passage); });
-    if (!part && train.tokens() == 0) refuse("{}: has no text; check the inputs", arguments.positional()[1]);
-    if (!part && held_out && held_out->tokens() == 0)
-      refuse("command line: the inputs are too short to hold out {} of them; raise --eval-fraction", fraction);
-    // Standard input is known only now, and only if every part has read it.
-    if (options.shards > 1 && std::ranges::count(files, "-") > 0) part->corpus = fold(part->corpus, bytes_read);
-    if (held_out) held_out->finish(part ? std::optional(held_out_share_of(*part)) : std::nullopt);
-    train.finish(part);
-    seconds = meter.seconds();
-  }
+  const Clock::time_point start = Clock::now();
+  Meter meter(stderr, isatty(STDERR_FILENO) == 1);
+  Splitter splitter(train, held_out ? &*held_out : nullptr, fraction, all_bytes / options.shards);
+  int64_t bytes_read = 0;
+  options.progress = [&](int64_t bytes) {
+    bytes_read = bytes;
+    if (meter.is_due()) meter.update(progress_of(train.tokens(), bytes, all_bytes, seconds_since(start)));
+  };
+  tokenize_documents(files, tokenizer, options, [&](const Passage& passage) { splitter.take(passage); });
+  if (!part && train.tokens() == 0) refuse("{}: has no text; check the inputs", arguments.positional()[1]);
+  if (!part && held_out && held_out->tokens() == 0)
+    refuse("command line: the inputs are too short to hold out {} of them; raise --eval-fraction", fraction);
+  // Standard input is known only now, and only if every part has read it.
+  if (options.shards > 1 && std::ranges::count(files, "-") > 0) part->corpus = fold(part->corpus, bytes_read);
+  if (held_out) held_out->finish(part ? std::optional(held_out_share_of(*part)) : std::nullopt);
+  train.finish(part);
+  meter.clear();
   Json json{{"output", arguments.text("output")},
             {"tokens", train.tokens()},
             {"documents", train.documents()},
-            {"seconds", seconds}};
+            {"seconds", seconds_since(start)}};
   std::string text = fmt::format("{}: {} in {}\n", arguments.text("output"), counted(train.tokens(), "token"),
                                  counted(train.documents(), "document"));
   if (held_out) {

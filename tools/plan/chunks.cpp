@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "planner/memory_reports.hpp"
+#include "report/memory_reports.hpp"
 #include "tools/plan/commands.hpp"
 
 namespace weft {
@@ -10,13 +10,15 @@ constexpr int64_t kLargestSize = int64_t{1} << 40;
 
 ChunkSearch given_search(const Arguments& arguments) {
   ChunkSearch search;
-  search.name = arguments.text("search", search.name);
-  if (std::ranges::count(chunk_search_names(), search.name) == 0)
-    refuse("command line: --search {} is not available; use {}", excerpt(search.name),
-           alternatives(chunk_search_names()));
+  const Words methods = words_of(search.method);
+  const std::string name = arguments.text("search", to_string(search.method));
+  const auto named = std::ranges::find(methods, name);
+  if (named == methods.end())
+    refuse("command line: --search {} is not available; use {}", excerpt(name), alternatives(methods));
+  search.method = static_cast<ChunkMethod>(named - methods.begin());
   for (const auto& [flag, owner] :
        {std::pair{"split-number", "simple"}, {"allocate-factor", "simple"}, {"limit", "optimal"}}) {
-    if (arguments.has(flag) && search.name != owner)
+    if (arguments.has(flag) && name != owner)
       refuse("command line: --{} is for --search {}; use that, or remove it", flag, owner);
   }
   search.split_number = arguments.count("split-number", search.split_number, 1, INT32_MAX);

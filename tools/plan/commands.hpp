@@ -3,7 +3,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "job/command_line.hpp"
-#include "planner/reports.hpp"
+#include "report/reports.hpp"
 #include "tools/plan/given_job.hpp"
 
 namespace weft {

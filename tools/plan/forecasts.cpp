@@ -1,7 +1,7 @@
 #include "base/atomic_file.hpp"
 #include "job/keys.hpp"
-#include "planner/forecast_reports.hpp"
-#include "planner/solver.hpp"
+#include "report/forecast_reports.hpp"
+#include "search/solver.hpp"
 #include "tools/plan/commands.hpp"
 
 namespace weft {
@@ -24,7 +24,7 @@ void write_job(const Path& file, const Job& asked, const FoundPlan& best, const 
   job.train.epochs = asked.train.epochs;
   job.train.tokens = asked.train.tokens;
   if (!job.parallel.solved_policy.empty()) {
-    job.parallel.policy = {"", policy_beside(file)};
+    job.parallel.policy = {{}, policy_beside(file)};
     write_atomically(job.parallel.policy.file, job.parallel.solved_policy);
   }
   const std::string launch = counted(best.planned.plan.mesh.ranks(), "rank");

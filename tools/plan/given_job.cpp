@@ -1,7 +1,7 @@
 #include "tools/plan/given_job.hpp"
 
-#include "planner/solver.hpp"
 #include "probe/machine.hpp"
+#include "search/solver.hpp"
 #include "tools/plan/by_data.hpp"
 
 namespace weft {
@@ -47,11 +47,12 @@ GivenJob::GivenJob(const Arguments& arguments)
 PlannedJob GivenJob::plan() const { return plan_with_solver(job, model, resources, cluster); }
 
 PlannedJob plan_given_job(const Arguments& arguments) {
-  if (arguments.has("cluster") || read_given_job(arguments).parallel.policy.word == "auto")
+  if (arguments.has("cluster") || read_given_job(arguments).parallel.policy.is(PolicyChoice::kAuto))
     return GivenJob(arguments).plan();
   const Job job = resolved_job(arguments);
-  return plan_job(job, describe_model(read_model_config(job)),
-                  {ranks_given(arguments), 1, job.train.device == "cuda" ? DeviceKind::kCuda : DeviceKind::kCpu});
+  return plan_job(
+      job, describe_model(read_model_config(job)),
+      {ranks_given(arguments), 1, job.train.device == DeviceChoice::kCuda ? DeviceKind::kCuda : DeviceKind::kCpu});
 }
 
 }  // namespace weft

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "job/command_line.hpp"
-#include "planner/forecast.hpp"
+#include "simulate/forecast.hpp"
 
 namespace weft {
 

@@ -21,10 +21,11 @@ int required_count(const Arguments& arguments, const std::string& flag) {
 Schedule given_schedule(const Arguments& arguments) {
   if (has_job(arguments)) return plan_given_job(arguments).plan.schedule;
   const std::string name = arguments.text("name", "1f1b");
-  if (std::ranges::count(schedule_names(), name) == 0) {
+  const std::optional<ScheduleKind> kind = spelled<ScheduleKind>(name);
+  if (!kind) {
     if (!is_present(name))
       refuse("command line: --name {} is not available; use {}, or a CSV file", excerpt(name),
-             join(schedule_names(), ", "));
+             join(words_of(ScheduleKind{}), ", "));
     Schedule schedule = parse_schedule(read_text_file(name, "the schedule", kMostScheduleBytes), name);
     const int ranks = count_of(schedule.passes);
     for (const auto& [flag, own] : {std::pair{"pp", ranks},
@@ -37,11 +38,11 @@ Schedule given_schedule(const Arguments& arguments) {
   }
   const int ranks = required_count(arguments, "pp");
   const int microbatches = required_count(arguments, "microbatches");
-  const int64_t virtual_stages = arguments.count("virtual-stages", usual_virtual_stages(name), 1, kMostMicrobatches);
+  const int64_t virtual_stages = arguments.count("virtual-stages", usual_virtual_stages(*kind), 1, kMostMicrobatches);
   if (virtual_stages * ranks * microbatches > kMostPasses) {
     refuse("command line: that is over {} forward passes; lower --microbatches", with_commas(kMostPasses));
   }
-  return make_schedule(name, usual_placement(name, ranks, static_cast<int>(virtual_stages)), microbatches);
+  return make_schedule(*kind, usual_placement(*kind, ranks, static_cast<int>(virtual_stages)), microbatches);
 }
 
 int terminal_columns() {
@@ -66,7 +67,7 @@ Report partition_command(const Arguments& arguments) {
   }
   const Cuts cuts = policy == "uniform" ? uniform_cuts(count_of(weights), ranks, virtual_stages)
                                         : balanced_cuts(weights, ranks * virtual_stages);
-  return partition_report(weights, cuts, usual_placement("interleaved", ranks, virtual_stages));
+  return partition_report(weights, cuts, usual_placement(ScheduleKind::kInterleaved, ranks, virtual_stages));
 }
 
 Report schedule_command(const Arguments& arguments) {

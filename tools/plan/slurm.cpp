@@ -1,6 +1,6 @@
-#include "planner/slurm.hpp"
+#include "report/slurm.hpp"
 
-#include "planner/memory_reports.hpp"
+#include "report/memory_reports.hpp"
 #include "tools/plan/by_data.hpp"
 #include "tools/plan/commands.hpp"
 
@@ -41,7 +41,7 @@ Report slurm_command(const Arguments& arguments) {
   Job& job = given.job;
   const SlurmSite site = read_site(arguments, job);
   std::vector<std::string> words = words_of(job, arguments.job_flags());
-  if (job.parallel.policy.word == "auto" && arguments.has("cluster"))
+  if (job.parallel.policy.is(PolicyChoice::kAuto) && arguments.has("cluster"))
     words.push_back("--cluster=" + arguments.text("cluster"));
   if (job.output.dir.empty()) {
     job.output.dir = Path("runs") / (job.file.empty() ? "weft" : Path(job.file).stem());

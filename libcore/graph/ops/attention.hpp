@@ -5,11 +5,11 @@
 namespace weft {
 
 /// Which tokens of its own segment a token sees.
-struct Sight {
+struct AttentionMask {
   bool is_causal = true;  ///< none after itself
   int64_t window = 0;     ///< none this many places back, or more; 0 for no such limit
 
-  auto operator<=>(const Sight&) const = default;
+  auto operator<=>(const AttentionMask&) const = default;
 };
 
 struct AttentionOptions {
@@ -19,13 +19,8 @@ struct AttentionOptions {
   float dropout = 0;
   uint64_t site = 0;
   bool packed = false;  ///< whether a row may be anything but one segment and then padding
-  Sight sight = {};
+  AttentionMask mask = {};
 };
-
-/// The sides of the tiles of scores that the CPU's kernels hold at a time.
-inline constexpr int64_t kAttentionTile = 64;
-/// They pad a head to a multiple of this many channels.
-inline constexpr int64_t kAttentionWidthMultiple = 32;
 
 /// What attention and its gradient share. Queries are [batch, seq, kv_heads, group, head_dim], and keys and
 /// values [batch, seq, kv_heads, head_dim]. Padding sees nothing and gives zeros.
@@ -35,16 +30,7 @@ struct AttentionOp : Op {
   explicit AttentionOp(AttentionOptions attention_options) : options(attention_options) {}
   [[nodiscard]] std::string attributes() const override;
   [[nodiscard]] bool multiplies_matrices() const override { return true; }
-  [[nodiscard]] int64_t workspace(const Types& inputs, const Target& target) const override;
   [[nodiscard]] bool takes_pitch(const Types& inputs, int operand, int64_t width) const override;
-
-  /// Why cuDNN would decline it on a GPU of that compute capability; empty if it should take it.
-  [[nodiscard]] std::string_view cudnn_refusal(const TensorType& queries, const Target& target,
-                                               double capability) const;
-  /// Whether any GPU would offer it to cuDNN. Memory is planned by this, so that it is the same on every card.
-  [[nodiscard]] bool suits_cudnn(const TensorType& queries, const Target& target) const {
-    return target.is_gpu() && cudnn_refusal(queries, target, kHopper).empty();
-  }
 };
 
 /// (q, k, v, segments, rows) -> (output, each query's log-sum-exp [batch, kv_heads, group, seq]).
@@ -66,7 +52,6 @@ struct AttentionGrad final : AttentionOp {
   [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] Signature signature(const Types& inputs) const override;
   [[nodiscard]] double flops(const Types& inputs, const Types& outputs) const override;
-  [[nodiscard]] int64_t workspace(const Types& inputs, const Target& target) const override;
 };
 
 }  // namespace weft

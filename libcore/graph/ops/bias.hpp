@@ -6,9 +6,6 @@
 
 namespace weft {
 
-/// A block of a GPU's threads adds up this many parts of the rows, and then their sums.
-inline constexpr int kBiasPartsInBlock = 8;
-
 /// x -> its sum over all but the last `kept_dims` dimensions, in fp32.
 struct BiasGrad final : Op {
   static constexpr std::string_view kName = "bias_grad";
@@ -24,15 +21,6 @@ struct BiasGrad final : Op {
   [[nodiscard]] Signature signature(const Types& inputs) const override {
     const std::string factors = any_factors(inputs.at(0).rank());
     return {{factors}, {factors.substr(factors.size() - kept_dims)}, {DType::kF32}};
-  }
-
-  /// Rows of partial sums.
-  [[nodiscard]] int64_t workspace(const Types& inputs, const Target& target) const override {
-    const int64_t width = product_of(std::span(inputs[0].shape).last(kept_dims));
-    const int64_t rows = inputs[0].elements() / width;
-    const int64_t parts = target.is_gpu() ? ceil_div(target.partial_sums(rows, width), kBiasPartsInBlock / 2)
-                                          : target.partial_sums(rows, width);
-    return parts * width * size_of(DType::kF32);
   }
 };
 

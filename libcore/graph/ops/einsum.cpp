@@ -1,7 +1,5 @@
 #include "graph/ops/einsum.hpp"
 
-#include <algorithm>
-
 #include "base/error.hpp"
 #include "base/text.hpp"
 

@@ -4,9 +4,6 @@
 
 namespace weft {
 
-/// The rows that one of a GPU's threads adds up in the gradient.
-inline constexpr int64_t kEmbeddingRun = 16;
-
 /// (ids, incoming) -> the table's gradient, in fp32.
 struct EmbeddingGrad final : Op {
   static constexpr std::string_view kName = "embedding_grad";
@@ -26,14 +23,6 @@ struct EmbeddingGrad final : Op {
   }
   [[nodiscard]] double traffic(const Types& inputs, const Types& /*outputs*/, bool /*has_addend*/) const override {
     return static_cast<double>(inputs[1].bytes() + 2 * inputs[1].elements() * size_of(DType::kF32));
-  }
-  /// A GPU sorts a key for each token, and then keeps two rows of sums for each run of them, level by level.
-  [[nodiscard]] int64_t workspace(const Types& inputs, const Target& target) const override {
-    if (!target.is_gpu()) return 0;
-    const int64_t tokens = inputs[0].elements();
-    int64_t rows = 0;
-    for (int64_t left = tokens; left > kEmbeddingRun; rows += left) left = 2 * ceil_div(left, kEmbeddingRun);
-    return 2 * round_up(tokens, 2) * int64_t{sizeof(int64_t)} + rows * inputs[1].shape.back() * size_of(DType::kF32);
   }
 };
 

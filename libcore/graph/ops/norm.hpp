@@ -29,12 +29,6 @@ struct NormGrad final : Op {
     if (kind == NormKind::kLayer) signature.outputs.emplace_back("z");
     return signature;
   }
-
-  /// Partial sums of the weight's and the bias's gradients, in pairs of rows.
-  [[nodiscard]] int64_t workspace(const Types& inputs, const Target& target) const override {
-    const int64_t width = inputs[1].elements();
-    return target.partial_sums(inputs[0].elements() / width, width) * 2 * width * size_of(DType::kF32);
-  }
 };
 
 /// (x, weight[, bias]) -> (x normalised over its last dimension, each row's mean and reciprocal deviation).

@@ -4,8 +4,6 @@
 #include <array>
 
 #include "base/error.hpp"
-#include "graph/ops/bias.hpp"
-#include "graph/ops/product_blocks.hpp"
 
 namespace weft {
 namespace {
@@ -109,24 +107,6 @@ MatrixForm Product::matrix_form(const Shape& lhs, const Shape& rhs) const {
 double Product::flops(const Types& inputs, const Types& outputs) const {
   return 2 * static_cast<double>(outputs[0].elements()) *
          static_cast<double>(size_along(summed_, lhs_, inputs[0].shape));
-}
-
-int64_t Product::workspace(const Types& inputs, const Target& target) const {
-  const MatrixForm form = matrix_form(inputs[0].shape, inputs[1].shape);
-  if (epilogue_ == Epilogue::kLhsSums || epilogue_ == Epilogue::kRhsSums) {
-    const TensorType summed{inputs[0].dtype, {form.k, epilogue_ == Epilogue::kLhsSums ? form.m : form.n}};
-    return Product(*this, Epilogue::kNone).workspace(inputs, target) +
-           round_up(BiasGrad(1).workspace({summed}, target), 256);
-  }
-  // cuBLASLt asks for 32 MiB on Hopper, for sums that it splits; a small output cannot use that much.
-  if (target.is_gpu()) return std::clamp(64 * form.m * form.n, int64_t{1} << 20, int64_t{32} << 20);
-  if (inputs[0].dtype == DType::kF32) {
-    const ProductBlocks blocks(form, 1);  // more threads only make the cells smaller
-    return blocks.beats_onednn ? target.threads * (blocks.lhs_floats + blocks.rhs_floats) * size_of(DType::kF32) : 0;
-  }
-  const auto side = [](int64_t size) { return round_up(std::min(size, kWidenedTile), 16); };
-  return (side(form.m) * side(form.k) + side(form.k) * side(form.n) + side(form.m) * side(form.n)) *
-         size_of(DType::kF32);
 }
 
 }  // namespace weft

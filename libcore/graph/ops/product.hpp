@@ -58,7 +58,6 @@ class Product final : public Op {
   void differentiate(Gradient& gradient) const override;
   [[nodiscard]] bool multiplies_matrices() const override { return true; }
   [[nodiscard]] double flops(const Types& inputs, const Types& outputs) const override;
-  [[nodiscard]] int64_t workspace(const Types& inputs, const Target& target) const override;
 
   [[nodiscard]] MatrixForm matrix_form(const Shape& lhs, const Shape& rhs) const;
   [[nodiscard]] int bias_rank() const { return count_of(columns_); }
@@ -66,9 +65,6 @@ class Product final : public Op {
   [[nodiscard]] Epilogue epilogue() const { return epilogue_; }
   /// The bytes that the epilogue would read and write as a kernel of its own.
   [[nodiscard]] double epilogue_traffic(const Types& inputs, const Types& outputs) const;
-
-  /// A CPU without bf16 instructions widens square tiles of this side.
-  static constexpr int64_t kWidenedTile = 1024;
 
  private:
   std::string lhs_, rhs_, out_;

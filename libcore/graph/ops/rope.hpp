@@ -88,11 +88,6 @@ struct NormedRopeGrad final : Op {
     signature.outputs[2] = signature.outputs[3] = "z";
     return signature;
   }
-
-  /// Partial sums of the two weights' gradients, in pairs of rows. On a GPU each pair is a block's.
-  [[nodiscard]] int64_t workspace(const Types& inputs, const Target& target) const override {
-    return target.partial_sums(inputs[2].elements(), 1024) * 2 * inputs[4].elements() * size_of(DType::kF32);
-  }
 };
 
 }  // namespace weft

@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
-#include <cmath>
-
 #include "graph/ops/embedding.hpp"
+#include "model/blocks/attention.hpp"
+#include "model/blocks/mlp.hpp"
 #include "model/families/families.hpp"
 #include "model/layer_builder.hpp"
 
@@ -42,42 +42,46 @@ struct Bert {
   }
 
   ValueId embed(LayerBuilder& b) const {
-    const auto look_up = [&](const std::string& table, int64_t rows, BatchInput input) {
+    const auto look_up = [&](const std::string& table, int64_t rows, const BatchInput& input) {
       const std::string name = "bert.embeddings." + table + "_embeddings.weight";
       return b.emit(Embedding(), {b.table(name, {table, rows}, hidden, {0, deviation}), b.batch(input)});
     };
-    ValueId sum = b.emit(Embedding(padding_row), {words(b), b.batch(BatchInput::kTokens)});
-    sum = b.add(sum, look_up("token_type", token_types, BatchInput::kTokenTypes));
-    sum = b.add(sum, look_up("position", positions, BatchInput::kPositions));
+    ValueId sum = b.emit(Embedding(padding_row), {words(b), b.batch(batch::kTokens)});
+    sum = b.add(sum, look_up("token_type", token_types, batch::kTokenTypes));
+    sum = b.add(sum, look_up("position", positions, batch::kPositions));
     return b.dropout(b.norm(sum, "bert.embeddings.LayerNorm", NormKind::kLayer, epsilon), hidden_dropout, "output");
   }
 
   /// Each half of a block ends alike, with its norm after the residual.
-  ValueId finish(LayerBuilder& b, ValueId x, ValueId inside, const Dims& dims, const std::string& name) const {
-    const ValueId out = b.linear(inside, {name + ".dense", dims, {{"hidden", hidden}}, deviation, true});
-    return b.norm(b.add(x, b.dropout(out, hidden_dropout, "output")), name + ".LayerNorm", NormKind::kLayer, epsilon);
+  ValueId finish(LayerBuilder& b, ValueId x, ValueId out, const std::string& name) const {
+    return b.norm(b.add(x, b.dropout(out, hidden_dropout, "output")), name + ".output.LayerNorm", NormKind::kLayer,
+                  epsilon);
   }
 
   ValueId attend(LayerBuilder& b, ValueId x, int64_t depth) const {
-    const std::string block = fmt::format("bert.encoder.layer.{}.attention", depth);
-    const int64_t head_dim = hidden / heads;
-    const Dims key_dims{{"kv_heads", heads}, {"head_dim", head_dim}};
-    const Dims query_dims{{"kv_heads", heads}, {"group", 1}, {"head_dim", head_dim}};
-    const auto project = [&](const char* part, const Dims& out) {
-      return b.linear(x, {block + ".self." + part, {{"hidden", hidden}}, out, deviation, true});
-    };
-    const ValueId q = project("query", query_dims);
-    const ValueId k = project("key", key_dims);
-    const ValueId v = project("value", key_dims);
-    const ValueId mixed = b.attention(q, k, v, 1 / std::sqrt(head_dim), attention_dropout, {.is_causal = false});
-    return finish(b, x, mixed, query_dims, block + ".output");
+    const std::string name = fmt::format("bert.encoder.layer.{}.attention", depth);
+    const AttentionBlock attention{
+        .names = {name + ".self.query", name + ".self.key", name + ".self.value", name + ".output.dense"},
+        .heads = heads,
+        .kv_heads = heads,
+        .head_dim = hidden / heads,
+        .deviation = deviation,
+        .qkv_bias = true,
+        .output_bias = true,
+        .dropout = attention_dropout,
+        .mask = {.is_causal = false}};
+    return finish(b, x, attention.build(b, x), name);
   }
 
   ValueId mlp(LayerBuilder& b, ValueId x, int64_t depth) const {
-    const std::string block = fmt::format("bert.encoder.layer.{}", depth);
-    const Dims wide{{"mlp", inner}};
-    const ValueId up = b.linear(x, {block + ".intermediate.dense", {{"hidden", hidden}}, wide, deviation, true});
-    return finish(b, x, b.emit(Activation(activation), {up}), wide, block + ".output");
+    const std::string name = fmt::format("bert.encoder.layer.{}", depth);
+    const MlpBlock plain{.up = name + ".intermediate.dense",
+                         .down = name + ".output.dense",
+                         .inner = inner,
+                         .activation = activation,
+                         .deviation = deviation,
+                         .bias = true};
+    return finish(b, x, plain.build(b, x), name);
   }
 
   ValueId dense(LayerBuilder& b, ValueId x, const std::string& name, ActivationKind kind) const {
@@ -92,7 +96,7 @@ struct Bert {
     const ValueId table =
         tied ? words(b) : b.vocabulary_table(name + ".decoder.weight", vocabulary, hidden, {0, deviation});
     const ValueId bias = b.bias_beside(table, name + ".bias");  // untied, Transformers saves it but uses the decoder's
-    return b.head(normed, table, vocabulary, tied ? bias : b.bias_beside(table, name + ".decoder.bias"));
+    return b.head({normed, table, vocabulary, tied ? bias : b.bias_beside(table, name + ".decoder.bias")});
   }
 
   /// Only a row's first token has a target. Pooling the others too costs under 1% of BERT-base's arithmetic.
@@ -100,7 +104,7 @@ struct Bert {
     const ValueId pooled =
         b.dropout(dense(b, x, "bert.pooler.dense", ActivationKind::kTanh), classifier_dropout, "pooled");
     const ValueId table = b.table("classifier.weight", {"labels", classes}, hidden, {0, deviation});
-    return b.head(pooled, table, classes, b.bias_beside(table, "classifier.bias"), true);
+    return b.head({pooled, table, classes, b.bias_beside(table, "classifier.bias")});
   }
 
   int64_t vocabulary, positions, token_types, hidden, inner, heads, blocks, padding_row;
@@ -117,7 +121,7 @@ ModelSpec describe_bert(const Config& config) {
   const auto bert = std::make_shared<const Bert>(config);
   const bool classifies = bert->classes > 0;
   ModelSpec model{"", bert->vocabulary, bert->positions, true, "bert."};
-  model.task = {classifies ? TaskKind::kClassification : TaskKind::kMaskedTokens, bert->token_types, bert->classes};
+  model.task = {&objective_named(classifies ? "classify" : "masked"), bert->token_types, bert->classes};
   model.head_prefixes = {"cls.", "classifier.", "bert.pooler."};
   model.layers = transformer_layers(
       bert->blocks, [=](LayerBuilder& b, ValueId) { return bert->embed(b); }, std::bind_front(&Bert::attend, bert),

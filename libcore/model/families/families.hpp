@@ -1,16 +1,14 @@
+// Each file of this folder is the family whose model_type is its name, and defines describe_ and that name. The build
+// lists them. Absent keys take the defaults of Transformers' config classes.
 #pragma once
 
 #include "model/model.hpp"
 
 namespace weft {
 
-// Absent keys take the defaults of Transformers' config classes.
-ModelSpec describe_bert(const Config& config);
-ModelSpec describe_gpt2(const Config& config);
-ModelSpec describe_llama(const Config& config);
-ModelSpec describe_mistral(const Config& config);
-ModelSpec describe_qwen2(const Config& config);
-ModelSpec describe_qwen3(const Config& config);
+#define WEFT_EACH(name) ModelSpec describe_##name(const Config& config);
+#include "families.inc"
+#undef WEFT_EACH
 
 ModelSpec describe_layer_file(const Config& config, const LayerTypes& types);
 

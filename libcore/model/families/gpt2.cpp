@@ -1,6 +1,8 @@
 #include <cmath>
 
 #include "graph/ops/embedding.hpp"
+#include "model/blocks/attention.hpp"
+#include "model/blocks/mlp.hpp"
 #include "model/families/families.hpp"
 #include "model/layer_builder.hpp"
 
@@ -42,47 +44,51 @@ struct Gpt2 {
   }
 
   ValueId embed(LayerBuilder& b) const {
-    const ValueId tokens = b.emit(Embedding(), {table(b, "transformer.wte.weight"), b.batch(BatchInput::kTokens)});
+    const ValueId tokens = b.emit(Embedding(), {table(b, "transformer.wte.weight"), b.batch(batch::kTokens)});
     const ValueId places = b.table("transformer.wpe.weight", {"position", positions}, hidden, {0, deviation});
-    const ValueId sum = b.add(tokens, b.emit(Embedding(), {places, b.batch(BatchInput::kPositions)}));
+    const ValueId sum = b.add(tokens, b.emit(Embedding(), {places, b.batch(batch::kPositions)}));
     return b.dropout(sum, embedding_dropout, "output");
   }
 
   ValueId attend(LayerBuilder& b, ValueId x, int64_t depth) const {
     const std::string block = fmt::format("transformer.h.{}", depth);
     const int64_t head_dim = hidden / heads;
-    const Dims width{{"hidden", hidden}};
-    const Dims key_dims{{"kv_heads", heads}, {"head_dim", head_dim}};
-    const Dims query_dims{{"kv_heads", heads}, {"group", 1}, {"head_dim", head_dim}};
-    const ValueId normed = b.norm(x, block + ".ln_1", NormKind::kLayer, epsilon);
-    const auto project = [&](const char* part, const Dims& out, int64_t index) {
-      const Linear::Fused fused{block + ".attn.c_attn", 3 * hidden, index * hidden};
-      return b.linear(normed, {fused.name + part, width, out, deviation, true, true, fused});
-    };
-    const ValueId q = project(".q", query_dims, 0);
-    const ValueId k = project(".k", key_dims, 1);
-    const ValueId v = project(".v", key_dims, 2);
+    const std::string qkv = block + ".attn.c_attn";
     const double scale =
         (scale_by_width ? 1 / std::sqrt(head_dim) : 1) / static_cast<double>(scale_by_depth ? depth + 1 : 1);
-    const ValueId mixed = b.attention(q, k, v, scale, attention_dropout);
-    const ValueId out = b.linear(mixed, {block + ".attn.c_proj", query_dims, width, residual_deviation, true, true});
+    const AttentionBlock attention{.names = {qkv + ".q", qkv + ".k", qkv + ".v", block + ".attn.c_proj"},
+                                   .heads = heads,
+                                   .kv_heads = heads,
+                                   .head_dim = head_dim,
+                                   .deviation = deviation,
+                                   .output_deviation = residual_deviation,
+                                   .qkv_bias = true,
+                                   .output_bias = true,
+                                   .stored_in_by_out = true,
+                                   .fused_name = qkv,
+                                   .scale = scale,
+                                   .dropout = attention_dropout};
+    const ValueId out = attention.build(b, b.norm(x, block + ".ln_1", NormKind::kLayer, epsilon));
     return b.add(x, b.dropout(out, residual_dropout, "output"));
   }
 
   ValueId mlp(LayerBuilder& b, ValueId x, int64_t depth) const {
     const std::string block = fmt::format("transformer.h.{}", depth);
-    const Dims width{{"hidden", hidden}};
-    const Dims wide{{"mlp", inner}};
-    const ValueId normed = b.norm(x, block + ".ln_2", NormKind::kLayer, epsilon);
-    const ValueId up = b.linear(normed, {block + ".mlp.c_fc", width, wide, deviation, true, true});
-    const ValueId active = b.emit(Activation(activation), {up});
-    const ValueId out = b.linear(active, {block + ".mlp.c_proj", wide, width, residual_deviation, true, true});
+    const MlpBlock plain{.up = block + ".mlp.c_fc",
+                         .down = block + ".mlp.c_proj",
+                         .inner = inner,
+                         .activation = activation,
+                         .deviation = deviation,
+                         .output_deviation = residual_deviation,
+                         .bias = true,
+                         .stored_in_by_out = true};
+    const ValueId out = plain.build(b, b.norm(x, block + ".ln_2", NormKind::kLayer, epsilon));
     return b.add(x, b.dropout(out, residual_dropout, "output"));
   }
 
   ValueId head(LayerBuilder& b, ValueId x) const {
     const ValueId normed = b.norm(x, "transformer.ln_f", NormKind::kLayer, epsilon);
-    return b.head(normed, table(b, tied ? "transformer.wte.weight" : "lm_head.weight"), vocabulary);
+    return b.head({normed, table(b, tied ? "transformer.wte.weight" : "lm_head.weight"), vocabulary});
   }
 
   int64_t vocabulary, positions, hidden, heads, blocks, inner;

@@ -1,4 +1,4 @@
-#include "model/families/decoder.hpp"
+#include "model/blocks/decoder.hpp"
 #include "model/families/families.hpp"
 
 namespace weft {

@@ -1,11 +1,22 @@
 #include <algorithm>
 #include <charconv>
-#include <cmath>
 
+#include "base/setting.hpp"
 #include "base/text.hpp"
 #include "model/layer_type.hpp"
 
 namespace weft {
+namespace {
+
+Setting setting_of(const LayerArguments& arguments, const std::string& key, const LayerArguments::Entry& entry) {
+  const auto scalar = []<class Value>(const Value& value) -> SettingValue {
+    if constexpr (std::is_constructible_v<SettingValue, Value>) return value;
+    return {};
+  };
+  return {std::visit(scalar, entry.value), std::bind_front(&LayerArguments::reject, &arguments, key)};
+}
+
+}  // namespace
 
 std::string LayerArguments::place(const std::string& key) const {
   return fmt::format("{}:{}", table_->file,
@@ -66,34 +77,24 @@ int64_t LayerArguments::evaluate(const std::string& key, const std::string& text
 int64_t LayerArguments::integer(const std::string& key, std::optional<int64_t> fallback, int64_t least, int64_t most) {
   const Entry* entry = find(key, !fallback);
   if (entry == nullptr) return *fallback;
-  std::optional<int64_t> value;
-  if (const auto* whole = std::get_if<int64_t>(&entry->value)) value = *whole;
-  if (const auto* written = std::get_if<std::string>(&entry->value)) value = evaluate(key, *written);
-  if (!value || *value < least || *value > most)
-    reject(key, fmt::format("must be a whole number from {} to {}", least, with_commas(most)));
-  return *value;
+  Setting setting = setting_of(*this, key, *entry);
+  if (const auto* written = std::get_if<std::string>(&entry->value)) setting.value = evaluate(key, *written);
+  return setting.integer(least, most);
 }
 
 double LayerArguments::number(const std::string& key, std::optional<double> fallback, double least, double most) {
   const Entry* entry = find(key, !fallback);
-  if (entry == nullptr) return *fallback;
-  double value = NAN;
-  if (const auto* whole = std::get_if<int64_t>(&entry->value)) value = static_cast<double>(*whole);
-  if (const auto* real = std::get_if<double>(&entry->value)) value = *real;
-  if (!(value >= least && value <= most)) reject(key, fmt::format("must be a number from {} to {}", least, most));
-  return value;
+  return entry != nullptr ? setting_of(*this, key, *entry).number(least, most) : *fallback;
 }
 
 bool LayerArguments::flag(const std::string& key, bool fallback) {
   const Entry* entry = find(key, false);
-  if (entry != nullptr && !std::holds_alternative<bool>(entry->value)) reject(key, "must be true or false");
-  return entry != nullptr ? std::get<bool>(entry->value) : fallback;
+  return entry != nullptr ? setting_of(*this, key, *entry).flag() : fallback;
 }
 
 std::string LayerArguments::text(const std::string& key, std::optional<std::string> fallback) {
   const Entry* entry = find(key, !fallback);
-  if (entry != nullptr && !std::holds_alternative<std::string>(entry->value)) reject(key, "must be text in quotes");
-  return entry != nullptr ? std::get<std::string>(entry->value) : *fallback;
+  return entry != nullptr ? setting_of(*this, key, *entry).text() : *fallback;
 }
 
 size_t LayerArguments::choice(const std::string& key, const std::vector<std::string>& choices) {

@@ -1,9 +1,9 @@
-#include <cmath>
 
 #include "base/random.hpp"
 #include "base/text.hpp"
 #include "graph/ops/embedding.hpp"
-#include "graph/ops/rope.hpp"
+#include "model/blocks/attention.hpp"
+#include "model/blocks/mlp.hpp"
 #include "model/compose.hpp"
 #include "model/layer_type.hpp"
 #include "model/rotary.hpp"
@@ -23,12 +23,12 @@ ValueId embedding(LayerBuilder& b, const LayerCall& call) {
   const int64_t width = call.arguments.size("width");
   const std::string name = call.name + ".weight";
   const Initial initial{0, call.model.deviation};
-  const auto reads = [&](BatchInput input) { return call.inputs == Values{b.batch(input)}; };
-  if (reads(BatchInput::kTokens))
+  const auto reads = [&](const BatchInput& input) { return call.inputs == Values{b.batch(input)}; };
+  if (reads(batch::kTokens))
     return b.emit(Embedding(), {b.vocabulary_table(name, call.model.vocabulary, width, initial), call.inputs[0]});
-  if (reads(BatchInput::kPositions))
+  if (reads(batch::kPositions))
     return b.emit(Embedding(), {b.table(name, {"position", call.model.context}, width, initial), call.inputs[0]});
-  if (!reads(BatchInput::kTokenTypes))
+  if (!reads(batch::kTokenTypes))
     refuse(R"(looks up ids; give it input = "batch.tokens", "batch.positions" or "batch.token_types")");
   if (call.model.task.token_types == 0)
     refuse("reads token types; give their number as token_types, at the top of the file");
@@ -78,35 +78,32 @@ ValueId attention(LayerBuilder& b, const LayerCall& call) {
   }
   const int64_t head_dim = arguments.size("head_dim", width_of(b, x) / heads);
   const bool bias = arguments.flag("bias", false);
-  const Sight sight{arguments.flag("causal", call.model.task.kind == TaskKind::kNextToken),
-                    arguments.size("window", 0)};
+  const AttentionMask mask{arguments.flag("causal", call.model.task.facts().writes_text), arguments.size("window", 0)};
   const std::optional<Constant> table = rotary_table_of(arguments, head_dim, b.positions());
-  const Dims width{{"hidden", width_of(b, x)}};
-  const Dims key_dims{{"kv_heads", kv_heads}, {"head_dim", head_dim}};
-  const Dims query_dims{{"kv_heads", kv_heads}, {"group", heads / kv_heads}, {"head_dim", head_dim}};
-  const auto project = [&](const char* part, const Dims& out, bool rotates) {
-    const ValueId y = b.linear(x, {call.name + part, width, out, call.model.deviation, bias});
-    return rotates && table ? b.emit(Rope(), {y, b.constant(*table), b.batch(BatchInput::kPositions)}) : y;
-  };
-  const ValueId q = project(".q_proj", query_dims, true);
-  const ValueId k = project(".k_proj", key_dims, true);
-  const ValueId v = project(".v_proj", key_dims, false);
-  const ValueId mixed = b.attention(q, k, v, 1 / std::sqrt(head_dim), arguments.number("dropout", 0, 0, 1), sight);
-  return b.linear(mixed, {call.name + ".o_proj", query_dims, width, call.model.deviation, bias});
+  const AttentionBlock block{.names = projection_names(call.name),
+                             .heads = heads,
+                             .kv_heads = kv_heads,
+                             .head_dim = head_dim,
+                             .deviation = call.model.deviation,
+                             .qkv_bias = bias,
+                             .output_bias = bias,
+                             .rotary_table = table,
+                             .dropout = arguments.number("dropout", 0, 0, 1),
+                             .mask = mask};
+  return block.build(b, x);
 }
 
 ValueId mlp(LayerBuilder& b, const LayerCall& call) {
   const ValueId x = call.tokens(b);
-  const Dims width{{"hidden", width_of(b, x)}};
-  const Dims wide{{"mlp", call.arguments.size("width", 4 * width_of(b, x))}};
-  const bool bias = call.arguments.flag("bias", false);
-  Values inside;
-  if (call.arguments.flag("gated", false))
-    inside.push_back(b.linear(x, {call.name + ".gate_proj", width, wide, call.model.deviation, bias}));
-  inside.push_back(b.linear(x, {call.name + ".up_proj", width, wide, call.model.deviation, bias}));
-  const ValueId active =
-      b.emit(Activation(static_cast<ActivationKind>(call.arguments.choice("activation", activation_names()))), inside);
-  return b.linear(active, {call.name + ".down_proj", wide, width, call.model.deviation, bias});
+  const MlpBlock block{
+      .gate = call.arguments.flag("gated", false) ? call.name + ".gate_proj" : "",
+      .up = call.name + ".up_proj",
+      .down = call.name + ".down_proj",
+      .inner = call.arguments.size("width", 4 * width_of(b, x)),
+      .activation = static_cast<ActivationKind>(call.arguments.choice("activation", activation_names())),
+      .deviation = call.model.deviation,
+      .bias = call.arguments.flag("bias", false)};
+  return block.build(b, x);
 }
 
 ValueId head(LayerBuilder& b, const LayerCall& call) {
@@ -117,7 +114,7 @@ ValueId head(LayerBuilder& b, const LayerCall& call) {
   const ValueId table = labels > 0 ? b.table(name, {"labels", labels}, width_of(b, x), initial)
                                    : b.vocabulary_table(name, call.model.vocabulary, width_of(b, x), initial);
   const ValueId bias = call.arguments.flag("bias", false) ? b.bias_beside(table, call.name + ".bias") : kNone;
-  return b.head(x, table, labels > 0 ? labels : call.model.vocabulary, bias, labels > 0);
+  return b.head({x, table, labels > 0 ? labels : call.model.vocabulary, bias});
 }
 
 ValueId dropout(LayerBuilder& b, const LayerCall& call) {

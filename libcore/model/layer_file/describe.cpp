@@ -108,7 +108,7 @@ ModelSpec describe_layer_file(const Config& config, const LayerTypes& types) {
   model.task = file->model.task;
   for (const LayerInstance& layer : file->layers) {
     model.context_is_limit =
-        model.context_is_limit || std::ranges::count(layer.inputs, LayerSource(BatchInput::kPositions)) > 0;
+        model.context_is_limit || std::ranges::count(layer.inputs, LayerSource(batch::kPositions)) > 0;
     const auto build = [file, &layer](LayerBuilder& b, ValueId /*previous*/) {
       return placed(layer.place, layer.name, [&] { return build_layer(b, layer, file->model); });
     };

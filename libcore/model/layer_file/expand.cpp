@@ -21,7 +21,7 @@ struct Scope {
   std::vector<Declaration> members;
   std::string prefix, weights_prefix;  ///< each empty, or ending in a dot
   std::shared_ptr<const Sizes> sizes;
-  LayerSource input = BatchInput::kTokens;
+  LayerSource input = batch::kTokens;
   bool shares = false;
   bool is_frozen = false;
   int first_layer = 0;
@@ -54,10 +54,10 @@ class Expander {
   void read_model_facts(Scope& top) {
     LayerArguments keys = root_.arguments(top.sizes);
     for (const char* key : {"layer", "group", "order", "sizes"}) keys.has(key);
-    const auto kind = static_cast<TaskKind>(keys.choice("task", {"next-token", "masked-tokens", "classification"}));
+    const Objective* objective = all_objectives()[keys.choice("task", objective_words(&Objective::Facts::task))];
     const int64_t labels =
-        kind == TaskKind::kClassification ? keys.integer("labels", std::nullopt, 2, kLargestConfigSize) : 0;
-    const Task task{kind, keys.size("token_types", 0), labels};
+        objective->facts.labels_rows ? keys.integer("labels", std::nullopt, 2, kLargestConfigSize) : 0;
+    const Task task{objective, keys.size("token_types", 0), labels};
     result_.model = {keys.size("vocabulary"), keys.size("context", 1024), task,
                      static_cast<float>(keys.number("deviation", 0.02, 0, 100))};
     keys.reject_unasked();
@@ -256,8 +256,8 @@ class Expander {
     const std::string name = node->value_exact<std::string>().value_or("");
     if (name == "previous") return previous(scope);
     if (name == "input") return scope.input;
-    for (const BatchInput input : {BatchInput::kTokens, BatchInput::kPositions, BatchInput::kTokenTypes}) {
-      if (name == fmt::format("batch.{}", to_string(input))) return input;
+    for (const BatchInput& input : {batch::kTokens, batch::kPositions, batch::kTokenTypes}) {
+      if (name == fmt::format("batch.{}", input.name)) return input;
     }
     return named(layer, node, scope).last_layer;
   }

@@ -1,0 +1,119 @@
+#include "graph/ops/product.hpp"
+
+#include <oneapi/dnnl/dnnl.h>
+
+#include "kernels/cpu/bf16_product.hpp"
+#include "kernels/cpu/blocked_product.hpp"
+#include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/threads.hpp"
+#include "kernels/products.hpp"
+
+namespace weft::cpu {
+namespace {
+
+/// A part of a row-major matrix.
+struct Window {
+  int64_t row, rows, column, columns, stride;
+
+  [[nodiscard]] int64_t at(int64_t own_row) const { return (row + own_row) * stride + column; }
+};
+
+/// out (+)= lhs * rhs, in fp32.
+void multiply(const MatrixForm& form, const MatrixStrides& strides, const float* lhs, const float* rhs, bool accumulate,
+              float* out) {
+  const dnnl_status_t status =
+      dnnl_sgemm(form.lhs_transposed ? 'T' : 'N', form.rhs_transposed ? 'T' : 'N', form.m, form.n, form.k, 1, lhs,
+                 strides.lhs, rhs, strides.rhs, accumulate ? 1 : 0, out, strides.out);
+  if (status != dnnl_success) {
+    fail("oneDNN failed on a {} x {} x {} product, with status {}", form.m, form.n, form.k, static_cast<int>(status));
+  }
+}
+
+/// Puts the addend and the bias of a window of the output into `sums`. Returns false if the call has neither.
+template <class In, class Out>
+bool start_sums(const KernelCall& call, const Window& window, float* sums, int64_t sums_stride) {
+  const Out* addend = call.addends[0].data<Out>();
+  const In* bias = call.inputs.size() > 2 ? call.inputs[2].data<In>() + window.column : nullptr;
+  if (bias == nullptr && (addend == nullptr || static_cast<const void*>(addend) == sums)) return addend != nullptr;
+  parallel_rows(window.rows, window.columns, [&](int64_t row) {
+    float* out = sums + row * sums_stride;
+    const Out* added = addend != nullptr ? addend + window.at(row) : nullptr;
+#pragma omp simd
+    for (int64_t i = 0; i < window.columns; ++i) {
+      out[i] = (added != nullptr ? widen(added[i]) : 0) + (bias != nullptr ? widen(bias[i]) : 0);
+    }
+  });
+  return true;
+}
+
+void widen_window(const BFloat16* matrix, const Window& window, float* out) {
+  parallel_rows(window.rows, window.columns, [&](int64_t row) {
+    const BFloat16* from = matrix + window.at(row);
+#pragma omp simd
+    for (int64_t i = 0; i < window.columns; ++i) out[row * window.columns + i] = widen(from[i]);
+  });
+}
+
+/// Where a window of an operand lies in memory, which may hold the operand transposed.
+Window stored(Window window, bool transposed) {
+  return transposed ? Window{window.column, window.columns, window.row, window.rows, window.stride} : window;
+}
+
+/// Multiplies bf16 operands one widened tile at a time, and rounds each sum once.
+template <class Out>
+void multiply_widened(const KernelCall& call, const MatrixForm& form) {
+  constexpr int64_t kSide = kWidenedTile;
+  const int64_t lhs_floats = std::min(form.m, kSide) * std::min(form.k, kSide);
+  const int64_t rhs_floats = std::min(form.k, kSide) * std::min(form.n, kSide);
+  auto* lhs = workspace_of<float>(call, lhs_floats + rhs_floats + std::min(form.m, kSide) * std::min(form.n, kSide));
+  const MatrixStrides strides = strides_of(call, form);
+  float* rhs = lhs + lhs_floats;
+  float* sums = rhs + rhs_floats;
+  for (int64_t m = 0; m < form.m; m += kSide) {
+    for (int64_t n = 0; n < form.n; n += kSide) {
+      const Window out{m, std::min(kSide, form.m - m), n, std::min(kSide, form.n - n), strides.out};
+      const bool started = start_sums<BFloat16, Out>(call, out, sums, out.columns);
+      for (int64_t k = 0; k < form.k; k += kSide) {
+        const int64_t depth = std::min(kSide, form.k - k);
+        widen_window(call.inputs[0].data<BFloat16>(), stored({m, out.rows, k, depth, strides.lhs}, form.lhs_transposed),
+                     lhs);
+        widen_window(call.inputs[1].data<BFloat16>(),
+                     stored({k, depth, n, out.columns, strides.rhs}, form.rhs_transposed), rhs);
+        const MatrixForm tile{out.rows, out.columns, depth, form.lhs_transposed, form.rhs_transposed};
+        multiply(tile, {tile.row_width(0), tile.row_width(1), tile.n}, lhs, rhs, started || k > 0, sums);
+      }
+      parallel_rows(out.rows, out.columns, [&](int64_t row) {
+        Out* to = call.outputs[0].data<Out>() + out.at(row);
+        for (int64_t i = 0; i < out.columns; ++i) narrow(sums[row * out.columns + i], to[i]);
+      });
+    }
+  }
+}
+
+}  // namespace
+
+Kernel prepare_product(const KernelCall& call) {
+  if (const Epilogue epilogue = call.op_as<Product>().epilogue(); epilogue != Epilogue::kNone) {
+    return one_after_the_other(
+        prepare_product(split_epilogue(call)[0]),
+        epilogue == Epilogue::kGelu ? activation : (epilogue == Epilogue::kGeluGradient ? activation_grad : bias_grad));
+  }
+  const MatrixForm form = form_of(call);
+  if (call.inputs[0].type.dtype == DType::kBF16) {
+    if (has_bf16_products()) return prepare_bf16_product(call, form);
+    return [form](const KernelCall& launch) {
+      with_storage(launch.outputs[0], [&]<class Out>(Out) { multiply_widened<Out>(launch, form); });
+    };
+  }
+  return [form, is_blocked = prefers_blocked_product(form)](const KernelCall& launch) {
+    auto* out = launch.outputs[0].data<float>();
+    const MatrixStrides strides = strides_of(launch, form);
+    const bool started = start_sums<float, float>(launch, {0, form.m, 0, form.n, strides.out}, out, strides.out);
+    if (is_blocked) return blocked_product(launch, form, started);
+    multiply(form, strides, launch.inputs[0].data<float>(), launch.inputs[1].data<float>(), started, out);
+  };
+}
+
+KernelList product_kernels() { return {{Product::kName, nullptr, prepare_product}}; }
+
+}  // namespace weft::cpu

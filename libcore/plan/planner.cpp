@@ -1,0 +1,255 @@
+#include "plan/planner.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/json.hpp"
+#include "base/text.hpp"
+#include "memory/file_shares.hpp"
+#include "optimizer/optimizer.hpp"
+#include "pipeline/schedule.hpp"
+#include "plan/fitting.hpp"
+#include "plan/objectives.hpp"
+#include "plan/pipelining.hpp"
+
+namespace weft {
+namespace {
+
+/// Every run of logits reads the head's weight again, so runs are as long as this allows.
+int64_t most_logits_bytes(const Target& target) { return int64_t{target.is_gpu() ? 1024 : 128} << 20; }
+
+bool can_shrink(const Job& job, const Plan& plan) {
+  return !job.train.micro_batch && job.parallel.schedule.file.empty() && plan.micro_batch > 1;
+}
+
+/// A snapshot takes only memory that the job leaves, and only if a save comes before the last step's.
+void plan_snapshots(PlannedJob& planned, const Resources& resources) {
+  const Job::Output& output = planned.job.output;
+  const auto comes_early = [&](int64_t every) { return every > 0 && every < planned.job.train.steps; };
+  // Saves that are half an hour apart cost little if they block.
+  const bool saves_often = output.checkpoint_minutes > 0 && output.checkpoint_minutes < kUsualCheckpointMinutes;
+  planned.takes_snapshots = output.background && planned.fits() &&
+                            (comes_early(output.checkpoint_every) || comes_early(output.keep_every) || saves_often);
+  for (int pp_rank = 0; pp_rank < count_of(planned.training.pp_ranks) && planned.takes_snapshots; ++pp_rank) {
+    const int64_t bytes = planned.snapshot_bytes();
+    const bool has_room =
+        planned.plan.target.is_gpu()
+            ? resources.host_memory == 0 ||
+                  bytes + planned.training.pp_ranks[pp_rank].pool(Pool::kStore).bytes() <= resources.host_memory
+            : planned.held_bytes(pp_rank) <= planned.job.memory_limit && !planned.plan.offloads_to_files;
+    if (has_room) continue;
+    planned.takes_snapshots = false;
+    planned.notices.push_back(
+        fmt::format("saves will block, since memory has no room for a snapshot of {} a rank", format_bytes(bytes)));
+  }
+}
+
+void freeze(const Job& job, std::vector<Parameter>& parameters) {
+  for (const std::string& pattern : job.model.freeze) {
+    std::vector<std::string> others;
+    for (Parameter& parameter : parameters) {
+      const std::string& name = parameter.storage.name;
+      const bool is_named = matches(pattern, name) || matches(pattern + ".*", name);
+      parameter.is_frozen = parameter.is_frozen || is_named;
+      if (!is_named) others.push_back(name);
+    }
+    if (others.size() == parameters.size())
+      job.reject("model.freeze", fmt::format("has {}, which matches no parameter; the nearest is {}", excerpt(pattern),
+                                             nearest_name(pattern, others)));
+  }
+}
+
+Graph graph_of(const PlannedJob& planned, Purpose purpose) {
+  const ResolvedJob& job = planned.job;
+  Graph graph = build_graph(planned.model,
+                            {purpose, int64_t{job.micro_batch} * job.mesh.replicas(),
+                             round_up(job.seq_len, job.policy.sequence_multiple(job.mesh)), job.precision,
+                             job.policy.vocabulary_multiple(job.mesh), job.data.pack && purpose == Purpose::kTraining});
+  freeze(job, graph.parameters);
+  return graph;
+}
+
+Program compile_evaluation(const PlannedJob& planned, const DumpSink& dump) {
+  const DumpSink renamed = [&](const std::string& pass, const std::string& text) { dump("eval-" + pass, text); };
+  return compile(graph_of(planned, Purpose::kEvaluation), planned.plan, Passes::kForwardOnly, dump ? renamed : dump);
+}
+
+/// The model's whole tensors, in the order of their first parameters.
+std::vector<Storage> tensors_with_slots(const Graph& graph, const Optimizer& optimizer) {
+  std::map<std::string, const UpdateRule*> rules;
+  for (const Parameter& parameter : graph.parameters)
+    rules.emplace(parameter.storage.name, &optimizer.rule_for(parameter));
+  std::vector<Storage> tensors = stored_tensors(graph);
+  for (Storage& tensor : tensors) tensor.slots = rules.at(tensor.name)->slots();
+  return tensors;
+}
+
+PlannedJob outline(const Job& asked, const ModelSpec& model, const Resources& resources, int64_t most_rows) {
+  PlannedJob planned{{}, model, {}, {}, {}, {}, {}, {}};
+  const ResolvedJob& job = planned.job = resolve_job(asked, model, resources, most_rows, planned.notices);
+  const Graph& graph = planned.forward = graph_of(planned, Purpose::kTraining);
+  if (std::ranges::all_of(graph.parameters, &Parameter::is_frozen))
+    job.reject(job.model.freeze.empty() ? "model.path" : "model.freeze",
+               "has only frozen layers, so there is nothing to train; thaw one");
+  Plan& plan = planned.plan = make_plan(graph, job.mesh, job.target, job.policy, &planned.notices);
+  plan.micro_batch = job.micro_batch;
+  plan.optimizer = std::make_shared<Optimizer>(job.optimizer.kind->make(job.optimizer));
+  plan.offloads_to_files = !job.memory.offload_dir.empty();
+  plan_pipeline(job, graph, plan);
+  // The one key that takes the graph to fill in.
+  planned.job.parallel.virtual_stages = ceil_div(plan.stages(), job.parallel.pp);
+  planned.tensors = tensors_with_slots(graph, *plan.optimizer);
+  return planned;
+}
+
+/// An outline's plan has no ZeRO, so that it serves for evaluation and for sketches too.
+Plan with_zero(const PlannedJob& planned) {
+  Plan plan = planned.plan;
+  plan.zero_group = planned.job.zero_group;
+  return plan;
+}
+
+void take_programs(Fitted fitted, const DumpSink& dump, PlannedJob& planned) {
+  planned.memory_choices = std::move(fitted.choices);
+  planned.plan = std::move(fitted.compiled.plan);
+  planned.training = std::move(fitted.compiled.program);
+  if (dump) compile(planned.forward, planned.plan, Passes::kForwardAndBackward, dump);
+  if (!planned.job.data.eval.empty()) planned.evaluation = compile_evaluation(planned, dump);
+}
+
+}  // namespace
+
+bool PlannedJob::recomputes() const { return std::ranges::count(plan.recomputed, true) > 0; }
+
+bool PlannedJob::offloads() const {
+  return std::ranges::any_of(training.pp_ranks,
+                             [](const PipelineRank& pp_rank) { return pp_rank.pool(Pool::kStore).bytes() > 0; });
+}
+
+int64_t PlannedJob::parameter_count() const {
+  int64_t count = 0;
+  for (const Storage& tensor : tensors) count += product_of(tensor.shape);
+  return count;
+}
+
+int64_t PlannedJob::saved_elements() const {
+  int64_t count = 0;
+  for (const Storage& tensor : tensors) count += product_of(tensor.shape) * (1 + std::ssize(tensor.slots));
+  return count;
+}
+
+int64_t PlannedJob::arena_bytes(int pp_rank) const {
+  return std::max(training.pp_ranks.at(pp_rank).arena_bytes,
+                  evaluation ? evaluation->pp_ranks.at(pp_rank).arena_bytes : 0);
+}
+
+int64_t PlannedJob::snapshot_bytes() const {
+  return takes_snapshots ? size_of(DType::kF32) * FileShares(saved_elements(), plan.mesh.ranks()).largest() : 0;
+}
+
+int64_t PlannedJob::held_bytes(int pp_rank) const {
+  const PipelineRank& own = training.pp_ranks.at(pp_rank);
+  return weft::held_bytes(own, plan) - own.arena_bytes + arena_bytes(pp_rank) +
+         (plan.target.is_gpu() ? 0 : snapshot_bytes());
+}
+
+int64_t PlannedJob::peak_bytes() const {
+  int64_t most = 0;
+  for (int pp_rank = 0; pp_rank < count_of(training.pp_ranks); ++pp_rank) most = std::max(most, held_bytes(pp_rank));
+  return most;
+}
+
+Plan make_plan(const Graph& graph, const Mesh& mesh, const Target& target, const Policy& policy,
+               std::vector<std::string>* notices) {
+  Sharding sharding = apply_policy(policy, graph, mesh);
+  if (notices != nullptr) notices->insert(notices->end(), sharding.notices.begin(), sharding.notices.end());
+  Plan plan{sharding.mesh, target, std::move(sharding.parameter_specs), sharding.sequence_axes};
+  plan.axes_of_unit = std::move(sharding.axes_of_unit);
+  plan.stage_of_unit.resize(graph.layer_of_unit.size());
+  plan.schedule = make_schedule(ScheduleKind::k1F1B, {0}, 1);
+  plan.optimizer = std::make_shared<Optimizer>(optimizer_kinds().front().make({}));
+  plan.most_logits_bytes = most_logits_bytes(target);
+  return plan;
+}
+
+Config read_model_config(const Job& job) {
+  if (!is_folder(job.model.path) && (job.model.path.extension() != ".toml" || !is_present(job.model.path))) {
+    job.reject("model.path",
+               fmt::format("{}; name a Hugging Face folder, which holds config.json, or a layer file (.toml){}",
+                           is_present(job.model.path) ? "is not a folder" : "does not exist", job.model.path_advice));
+  }
+  Config config = Config::read(job.model.path);
+  const std::vector<std::string>& names = job.model.label_names;
+  const bool wants_masked = job.train.objective != nullptr && job.train.objective->facts.hides_tokens;
+  if (wants_masked && job.model.labels)
+    job.reject("model.labels", "is for a classifier, but train.objective is masked; remove one of them");
+  if (wants_masked && names.empty()) return as_masked_model(config, job.model.path);
+  if (!job.model.labels && names.empty()) return config;
+  if (config.is_layer_file() || describe_model(config).task.facts().writes_text)
+    job.reject("model.labels", "is for a BERT; remove it");
+  return config.as_classifier(names.empty() ? job.model.labels.value() : std::ssize(names), names);
+}
+
+PlannedJob plan_job(const Job& job, const ModelSpec& model, const Resources& resources, const DumpSink& dump) {
+  // A microbatch that the user left open shrinks until the job fits, which is cheaper than recomputing or offloading.
+  for (int64_t most_rows = job.train.batch;;) {
+    PlannedJob planned = outline(job, model, resources, most_rows);
+    const bool shrinks = can_shrink(job, planned.plan);
+    take_programs(
+        fit_memory(planned.job, planned.forward, with_zero(planned), shrinks ? Automatic::kOff : Automatic::kOn), dump,
+        planned);
+    if (planned.fits() || !shrinks) {
+      plan_snapshots(planned, resources);
+      return planned;
+    }
+    most_rows = planned.training.micro_batch / 2;
+  }
+}
+
+std::string decisions_of(const PlannedJob& planned) {
+  const MemoryChoices& choices = planned.memory_choices;
+  return dump_json({{"micro_batch", planned.job.micro_batch},
+                    {"recomputed", choices.recomputed},
+                    {"offload", choices.state.offload},
+                    {"pool_bytes", choices.state.pool_bytes},
+                    {"snapshots", planned.takes_snapshots}});
+}
+
+PlannedJob replan_job(const Job& job, const ModelSpec& model, const Resources& resources,
+                      const std::string& decisions) {
+  const Json decided = Json::parse(decisions);
+  Job pinned = job;
+  pinned.train.micro_batch = decided.at("micro_batch").get<int64_t>();
+  PlannedJob planned = outline_job(pinned, model, resources);
+  Fitted fitted{stated_choices(planned.job), {planned.forward, with_zero(planned), Passes::kForwardAndBackward}};
+  decided.at("recomputed").get_to(fitted.choices.recomputed);
+  decided.at("offload").get_to(fitted.choices.state.offload);
+  decided.at("pool_bytes").get_to(fitted.choices.state.pool_bytes);
+  fitted.compiled.finish(fitted.choices).verify();
+  take_programs(std::move(fitted), {}, planned);
+  planned.takes_snapshots = decided.at("snapshots");
+  return planned;
+}
+
+PlannedJob outline_job(const Job& job, const ModelSpec& model, const Resources& resources) {
+  return outline(job, model, resources, job.train.batch);
+}
+
+PlannedJob plan_evaluation(const Job& job, const ModelSpec& model, const Resources& resources) {
+  PlannedJob planned = outline_job(job, model, resources);
+  planned.plan.optimizer = nullptr;
+  planned.training = compile_evaluation(planned, {});
+  return planned;
+}
+
+Program plan_logits(const ModelSpec& model, GraphOptions options, const Target& target) {
+  const Mesh mesh = Mesh::for_training(1, 1, 1);
+  options.vocabulary_multiple = Policy().vocabulary_multiple(mesh);
+  const Graph graph = build_graph(model, options);
+  Plan plan = make_plan(graph, mesh, target);
+  plan.optimizer = nullptr;
+  plan.micro_batch = static_cast<int>(options.batch);
+  return compile(graph, plan, Passes::kForwardOnly);
+}
+
+}  // namespace weft

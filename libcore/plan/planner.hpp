@@ -1,0 +1,65 @@
+// Turns a job into programs.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compile/compile.hpp"
+#include "job/job.hpp"
+#include "model/model.hpp"
+#include "model/policy.hpp"
+#include "plan/resolved_job.hpp"
+
+namespace weft {
+
+struct PlannedJob {
+  ResolvedJob job;
+  ModelSpec model;
+  std::vector<Storage> tensors;
+  Graph forward;
+  Plan plan;
+  Program training;
+  std::optional<Program> evaluation;  ///< it shares the training program's arena, state and groups
+  std::vector<std::string> notices;
+  bool takes_snapshots = false;  ///< for saving in the background
+  MemoryChoices memory_choices = {};
+
+  [[nodiscard]] int64_t parameter_count() const;
+  /// Of the weights and the optimizer's state, as a checkpoint has them.
+  [[nodiscard]] int64_t saved_elements() const;
+  [[nodiscard]] bool recomputes() const;
+  [[nodiscard]] bool offloads() const;
+  [[nodiscard]] int64_t arena_bytes(int pp_rank) const;
+  /// In host memory; 0 if it takes none.
+  [[nodiscard]] int64_t snapshot_bytes() const;
+  /// What memory.limit bounds: on a rank of that pipeline rank, and on the fullest.
+  [[nodiscard]] int64_t held_bytes(int pp_rank) const;
+  [[nodiscard]] int64_t peak_bytes() const;
+  [[nodiscard]] bool fits() const { return peak_bytes() <= job.memory_limit; }
+};
+
+/// The config of the job's model, as model.labels changes it.
+Config read_model_config(const Job& job);
+
+/// Refuses a mesh that doesn't match the ranks, and a job that doesn't suit the model. It may not fit its memory.
+PlannedJob plan_job(const Job& job, const ModelSpec& model, const Resources& resources, const DumpSink& dump = {});
+
+/// What plan_job has found by trying, as text. With it, replan_job gives the same programs in one compilation.
+std::string decisions_of(const PlannedJob& planned);
+PlannedJob replan_job(const Job& job, const ModelSpec& model, const Resources& resources, const std::string& decisions);
+
+/// As far as the forward graph and its plan, without the programs.
+PlannedJob outline_job(const Job& job, const ModelSpec& model, const Resources& resources);
+
+/// With a forward pass that gives the loss as its `training`. It holds no optimizer state, and shards nothing over dp.
+PlannedJob plan_evaluation(const Job& job, const ModelSpec& model, const Resources& resources);
+
+/// A program for one rank that gives the logits.
+Program plan_logits(const ModelSpec& model, GraphOptions options, const Target& target);
+
+/// The plan for a graph: the policy's sharding, with one stage and one microbatch.
+Plan make_plan(const Graph& graph, const Mesh& mesh, const Target& target, const Policy& policy = {},
+               std::vector<std::string>* notices = nullptr);
+
+}  // namespace weft
