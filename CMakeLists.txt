@@ -6,6 +6,7 @@ option(WEFT_WERROR "Treat warnings as errors" OFF)
 option(WEFT_UNITY "Compile each folder as one unit" ON)
 option(WEFT_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 set(WEFT_CUDA AUTO CACHE STRING "Build the CUDA module: AUTO, OFF, or ON to insist on it with cuDNN and NCCL")
+set(WEFT_ARROW AUTO CACHE STRING "Build the module for Parquet and Arrow files: AUTO, OFF, or ON to insist on it")
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
@@ -13,6 +14,7 @@ include(cmake/Cuda.cmake)
 
 add_subdirectory(libcore)
 add_subdirectory(kernels)
+include(cmake/Arrow.cmake)
 
 function(weft_program name library)
   add_executable(${name} ${ARGN})

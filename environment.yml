@@ -20,6 +20,8 @@ dependencies:
   - liblapack
   - bzip2
   - icu
+  - libparquet >=19
+  - pyarrow-core
   - pcre2
   - libutf8proc
   - zlib

@@ -5,7 +5,7 @@ weft_library(weft_compiler base hf mesh graph target objective model program opt
              report)
 target_link_libraries(weft_compiler PUBLIC fmt::fmt nlohmann_json::nlohmann_json
                       PRIVATE Boost::program_options tomlplusplus::tomlplusplus PkgConfig::CBC PkgConfig::ICU
-                              Threads::Threads)
+                              Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(job/command_line.cpp PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 
 weft_library(weft_tokenizer tokenizer)

@@ -8,6 +8,6 @@ preset=${WEFT_PRESET:-release}
 tools/dev/install-packages build test
 cuda=AUTO
 [[ $preset == release ]] || cuda=OFF
-cmake --preset "$preset" -DWEFT_TESTS=ON -DWEFT_CUDA="${WEFT_CUDA:-$cuda}" --log-level=NOTICE
+cmake --preset "$preset" -DWEFT_TESTS=ON -DWEFT_CUDA="${WEFT_CUDA:-$cuda}" -DWEFT_ARROW="${WEFT_ARROW:-AUTO}" --log-level=NOTICE
 cmake --build --preset "$preset"
 ctest --preset "$preset" --parallel "$(nproc)" "$@"

@@ -18,7 +18,7 @@ using namespace std::string_view_literals;
 size_t character_length(std::string_view bytes) {
   size_t length = 0;
   UChar32 character = 0;
-  U8_NEXT(bytes, length, bytes.size(), character);
+  U8_NEXT(bytes, length, bytes.size(), character);  // NOLINT(bugprone-inc-dec-in-conditions)
   return character < 0 ? 0 : length;
 }
 
@@ -30,8 +30,8 @@ bool stands_for_a_byte(std::string_view text) {
 /// Empty without a mark. ICU also knows those of encodings such as UTF-7, with which plain text may start by chance.
 std::string_view marked_encoding(std::string_view raw) {
   UErrorCode status = U_ZERO_ERROR;
-  const char* name =
-      ucnv_detectUnicodeSignature(raw.data(), static_cast<int32_t>(std::min<size_t>(raw.size(), 4)), nullptr, &status);
+  const std::string start(raw.substr(0, 4));
+  const char* name = ucnv_detectUnicodeSignature(start.c_str(), static_cast<int32_t>(start.size()), nullptr, &status);
   const std::string_view found = name != nullptr ? name : "";
   return found == "UTF-8" || found.starts_with("UTF-16") || found.starts_with("UTF-32") ? found : "";
 }
@@ -57,6 +57,10 @@ void TextDecoder::append(std::string_view block, bool is_last, std::string& text
                  static_cast<UBool>(is_last), &status);
   int32_t kept = 0;
   for (const char16_t unit : std::u16string_view(units.data(), end)) {
+    if (unit > '\r' && last_ > '\r') {
+      units[kept++] = unit;
+      continue;
+    }
     if (unit == 0) {
       refuse(
           "{}:{}: holds a zero byte, so it is binary, compressed, or UTF-16 without a byte-order mark; "

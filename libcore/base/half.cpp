@@ -15,7 +15,7 @@ namespace {
 using Half [[gnu::aligned(1), gnu::may_alias]] = _Float16;
 
 WEFT_WITH_F16C void widen_halves(const void* values, int64_t count, float* out) {
-  for (int64_t i = 0; i < count; ++i) out[i] = static_cast<const Half*>(values)[i];
+  for (int64_t i = 0; i < count; ++i) out[i] = static_cast<float>(static_cast<const Half*>(values)[i]);
 }
 
 WEFT_WITH_F16C void narrow_halves(const float* values, int64_t count, void* out) {

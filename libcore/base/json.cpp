@@ -13,6 +13,13 @@ namespace {
 /// The offset at which nesting first passes the limit. The parser's callback knows no offset, and makes it quadratic in
 /// a list of objects.
 std::optional<size_t> too_deep_at(std::string_view text) {
+  int64_t openers = 0;
+  for (const char opener : {'[', '{'}) {
+    for (size_t at = text.find(opener); at != std::string_view::npos && openers <= kDeepestJson;
+         at = text.find(opener, at + 1))
+      ++openers;
+  }
+  if (openers <= kDeepestJson) return std::nullopt;
   int depth = 0;
   bool in_string = false;
   for (size_t at = 0; at < text.size(); ++at) {

@@ -2,11 +2,18 @@
 
 #include <boost/core/noncopyable.hpp>
 #include <cstdio>
+#include <cstdlib>
 #include <string>
 
 #include "base/clock.hpp"
 
 namespace weft {
+
+/// By the convention of NO_COLOR.
+inline bool wants_colour(bool is_terminal) {
+  const char* refusal = std::getenv("NO_COLOR");
+  return is_terminal && (refusal == nullptr || *refusal == '\0');
+}
 
 /// Shows progress: as a line that rewrites itself on a terminal, and as plain lines in a log.
 class Meter : boost::noncopyable {

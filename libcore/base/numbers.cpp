@@ -1,5 +1,7 @@
 #include "base/numbers.hpp"
 
+#include <fmt/chrono.h>
+
 #include <algorithm>
 #include <boost/algorithm/string/case_conv.hpp>
 #include <charconv>
@@ -82,5 +84,14 @@ std::optional<double> parse_duration(const std::string& text) {
   for (const auto& [number, unit] : terms) seconds += parse_number(number).value_or(NAN) * unit;
   return !terms.empty() && std::isfinite(seconds) ? std::optional(seconds) : std::nullopt;
 }
+
+std::optional<std::chrono::year_month_day> parse_date(const std::string& text) {
+  std::tm found{};
+  if (strptime(text.c_str(), "%Y-%m-%d", &found) != text.c_str() + text.size()) return std::nullopt;
+  const auto date = std::chrono::year(found.tm_year + 1900) / (found.tm_mon + 1) / found.tm_mday;
+  return date.ok() ? std::optional(date) : std::nullopt;
+}
+
+std::string todays_date() { return fmt::format("{:%Y-%m-%d}", fmt::localtime(std::time(nullptr))); }
 
 }  // namespace weft

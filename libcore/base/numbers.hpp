@@ -1,6 +1,7 @@
 // Numbers and sizes as people write them.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -17,5 +18,10 @@ std::optional<int64_t> parse_bytes(const std::string& text);
 std::optional<double> parse_duration(const std::string& text);
 
 std::string lower_case(std::string word);
+
+/// As 2026-01-31.
+std::optional<std::chrono::year_month_day> parse_date(const std::string& text);
+/// In that form, by the local time.
+std::string todays_date();
 
 }  // namespace weft

@@ -1,5 +1,7 @@
 #include "base/tensor_type.hpp"
 
+#include <array>
+
 #include "base/error.hpp"
 #include "base/text.hpp"
 
@@ -11,14 +13,8 @@ int64_t size_of(DType dtype) {
 }
 
 std::string_view to_string(DType dtype) {
-  switch (dtype) {
-    case DType::kF32: return "fp32";
-    case DType::kBF16: return "bf16";
-    case DType::kF16: return "fp16";
-    case DType::kF64: return "fp64";
-    case DType::kI32: return "int32";
-  }
-  fail("unknown dtype");
+  constexpr std::array kNames{"fp32", "bf16", "fp16", "fp64", "int32"};
+  return kNames.at(static_cast<size_t>(dtype));
 }
 
 int64_t product_of(std::span<const int64_t> sizes) {

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/lists.hpp"
+
 namespace weft {
 
 enum class DType : uint8_t { kF32, kBF16, kF16, kF64, kI32 };
@@ -35,11 +37,5 @@ std::string to_string(const TensorType& type);
 
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
-
-/// A container's size, in the type that indexes layers, nodes, buffers and ranks.
-template <class Container>
-int count_of(const Container& container) {
-  return static_cast<int>(container.size());
-}
 
 }  // namespace weft

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/lists.hpp"
+
 namespace weft {
 
 template <class Range>
@@ -18,9 +20,7 @@ std::string join(const Range& items, std::string_view separator) {
 /// "a", "a or b", "a, b or c".
 template <class Range>
 std::string alternatives(const Range& items) {
-  std::vector<std::string> words;
-  words.reserve(std::size(items));
-  for (const auto& item : items) words.push_back(fmt::format("{}", item));
+  std::vector<std::string> words = transformed(items, [](const auto& item) { return fmt::format("{}", item); });
   if (words.size() < 2) return join(words, "");
   const std::string last = words.back();
   words.pop_back();

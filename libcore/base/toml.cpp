@@ -86,9 +86,8 @@ std::vector<TomlEntry> TomlEntry::entries() const {
 
 std::vector<TomlEntry> TomlEntry::items(const std::string& complaint) const {
   if (!value->is_array() || value->as_array()->empty()) reject(complaint);
-  std::vector<TomlEntry> all;
-  for (const toml::node& item : *value->as_array()) all.push_back({key, &item, item.source().begin, file});
-  return all;
+  return transformed(*value->as_array(),
+                     [&](const toml::node& item) { return TomlEntry{key, &item, item.source().begin, file}; });
 }
 
 }  // namespace weft

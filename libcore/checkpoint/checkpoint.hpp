@@ -1,7 +1,6 @@
 // The checkpoint format, which docs/checkpoints.md specifies, and its reader.
 #pragma once
 
-#include <array>
 #include <map>
 #include <string>
 #include <vector>

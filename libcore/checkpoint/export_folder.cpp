@@ -10,7 +10,6 @@
 #include "base/atomic_file.hpp"
 #include "base/error.hpp"
 #include "base/random.hpp"
-#include "base/text.hpp"
 #include "hf/config.hpp"
 #include "hf/safetensors.hpp"
 #include "tokenizer/tokenizer.hpp"

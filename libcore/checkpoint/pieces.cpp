@@ -200,10 +200,7 @@ uint64_t checksum(const Storage& storage, const Region& region, std::span<const 
 void RankState::read(const ParameterShard& shard, StateKind kind, const Piece& piece, std::span<float> values) const {
   beat();
   const Operand from = pp_rank().chunks[shard.chunk].state(kind);
-  if (!from.present()) {
-    std::ranges::fill(values, 0.0F);
-    return;
-  }
+  if (!from.present()) return std::fill(values.begin(), values.end(), 0.0F);
   const Pitch pitch = pitch_of(shard, piece);
   if (!pitch.is_strided()) return arena.read(spot_of(from, *this), from.type.dtype, piece.local_first, values);
   // One long transfer costs less than one for each row.

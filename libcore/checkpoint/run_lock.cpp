@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include <cmath>
+#include <condition_variable>
 #include <fstream>
+#include <mutex>
 #include <random>
 #include <set>
 #include <sstream>
@@ -84,7 +86,7 @@ RunLock::RunLock(const Path& run, double hang_timeout) : run_(run) {
   make_output_folder(checkpoints_folder(run), "the folder of checkpoints");
   claim();
   remove_unfinished_saves(run);
-  counter_ = std::thread(&RunLock::count_seconds, this);
+  counter_ = std::jthread([this](const std::stop_token& stop) { count_seconds(stop); });
 }
 
 void RunLock::claim() {
@@ -129,8 +131,7 @@ void RunLock::claim() {
     } else if (looks >= kLooksInLease) {
       fail(
           "{}: is locked by a job on {} that shows no sign of life; if that is only stopped, end it, and if its host "
-          "is "
-          "down, remove {} and {} there",
+          "is down, remove {} and {} there",
           run_.string(), owner.host, kLockName, kOwnerName);
     }
   }
@@ -147,9 +148,11 @@ void RunLock::check() const {
          kOwnerName);
 }
 
-void RunLock::count_seconds() {
-  for (int64_t count = 1;; ++count) {
-    if (std::unique_lock lock(mutex_); wake_.wait_for(lock, kBeat, [&] { return is_ending_; })) return;
+void RunLock::count_seconds(const std::stop_token& stop) const {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any wake;
+  for (int64_t count = 1; !wake.wait_for(lock, stop, kBeat, [&] { return stop.stop_requested(); }); ++count) {
     try {
       check();
     } catch (const IoError&) {
@@ -168,10 +171,7 @@ void RunLock::count_seconds() {
 }
 
 RunLock::~RunLock() {
-  std::unique_lock lock(mutex_);
-  is_ending_ = true;
-  lock.unlock();
-  wake_.notify_all();
+  counter_.request_stop();
   counter_.join();
   try {
     if (!is_lost()) std::filesystem::remove(run_ / kOwnerName);

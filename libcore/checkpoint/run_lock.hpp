@@ -1,8 +1,6 @@
 #pragma once
 
 #include <boost/core/noncopyable.hpp>
-#include <condition_variable>
-#include <mutex>
 #include <thread>
 
 #include "base/file.hpp"
@@ -27,15 +25,12 @@ class RunLock : boost::noncopyable {
  private:
   void claim();
   [[nodiscard]] bool is_lost() const;
-  void count_seconds();
+  void count_seconds(const std::stop_token& stop) const;
 
   Path run_;
   std::string identity_;  ///< all of the file but the count
   std::optional<File> flocked_;
-  std::mutex mutex_;
-  bool is_ending_ = false;
-  std::condition_variable wake_;
-  std::thread counter_;
+  std::jthread counter_;
 };
 
 /// Fails unless every rank finds a file that the root puts in the folder. All ranks call it together.

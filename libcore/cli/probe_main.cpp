@@ -29,29 +29,24 @@ Usage probe_usage() {
 
 void run(const World& world, std::span<const std::string> words) {
   Job job;
-  Path output;
-  bool as_json = false;
-  bool is_quick = false;
-  bool force = false;
+  std::optional<Arguments> arguments;
   world.together([&] {
-    const Arguments arguments(probe_usage(), words);
-    if (!arguments.positional().empty())
-      refuse("command line: {} is not a flag; see weft-probe --help", excerpt(arguments.positional().front()));
-    apply_flags(job, {{"train.device", {arguments.text("device", "auto")}}}, "command line");
-    output = arguments.text("output");
-    as_json = arguments.has("json");
-    is_quick = arguments.has("quick");
-    force = arguments.has("force");
+    arguments.emplace(probe_usage(), words);
+    if (!arguments->positional().empty())
+      refuse("command line: {} is not a flag; see weft-probe --help", excerpt(arguments->positional().front()));
+    apply_flags(job, {{"train.device", {arguments->text("device", "auto")}}}, "command line");
   });
+  Path output = arguments->text("output");
+  const bool is_quick = arguments->has("quick");
   const Hardware hardware(world, job, probe_usage().program);
   world.on_root([&] {
-    if (output.empty() && hardware.is_one_node()) {
+    const bool is_cached = output.empty() && hardware.is_one_node();  // the cache is weft's own, so it needs no --force
+    if (is_cached) {
       output = cached_profile(hardware.node(), hardware.resources().device);
-      force = true;  // the cache is weft's own
       if (!output.empty()) make_output_folder(output.parent_path(), "the cache");
     }
     if (output.empty()) refuse("command line: --output is missing; name the profile's file");
-    OutputGuard({}, force).check(output, "--output", marked_by({kProfileHeading}));
+    OutputGuard({}, is_cached || arguments->has("force")).check(output, "--output", marked_by({kProfileHeading}));
     for (const std::string& notice : hardware.notices()) fmt::print(stderr, "note: {}\n", notice);
   });
   std::vector<DType> precisions{precision_of(job, hardware.resources().device)};
@@ -61,8 +56,8 @@ void run(const World& world, std::span<const std::string> words) {
     const std::string text =
         fmt::format("{} {} on {}.\n", kProfileHeading, version(), counted(world.size(), "rank")) + to_toml(cluster);
     write_atomically(output, text);
-    fmt::print("{}\n", as_json ? dump_json({{"output", output.string()}, {"profile", text}})
-                               : text + "\n# It is in " + output.string());
+    fmt::print("{}\n", arguments->has("json") ? dump_json({{"output", output.string()}, {"profile", text}})
+                                              : text + "\n# It is in " + output.string());
   });
 }
 

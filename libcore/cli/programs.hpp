@@ -10,7 +10,6 @@ namespace weft {
 int train_main(int argc, const char* const* argv, const LayerTypes& types = {});
 int sample_main(int argc, const char* const* argv, const LayerTypes& types = {});
 
-/// weft-probe.
 int probe_main(int argc, const char* const* argv);
 
 }  // namespace weft

@@ -43,11 +43,11 @@ Json to_json(const Job& job, const TrainingResult& result) {
             {"resumed_from", result.resumed_from},
             {"step", result.step},
             {"checkpoint", result.checkpoint.string()}};
-  if (result.last) json["loss"] = result.last->loss;
-  if (result.last && result.last->eval_loss) json["eval_loss"] = *result.last->eval_loss;
-  if (result.last) {
-    for (const auto& [name, score] : result.last->scores) json[name] = score;
-    for (const auto& [name, score] : result.last->eval_scores) json["eval_" + name] = score;
+  if (const std::optional<StepMetrics>& last = result.last) {
+    json["loss"] = last->loss;
+    if (last->eval) json["eval_loss"] = last->eval->loss;
+    for (const auto& [name, score] : last->scores) json[name] = score;
+    for (const auto& [name, score] : last->eval ? last->eval->scores : Scores()) json["eval_" + name] = score;
   }
   if (result.best.step > 0) {
     json["best_checkpoint"] = checkpoint_path(job.output.dir, result.best.step).string();

@@ -10,13 +10,8 @@ namespace {
 
 Collective over_shards(CollectiveKind kind, const Chunk& chunk, Operand input, Operand output, Program& program) {
   const int group = program.group({{}, {}, {chunk.shards, 1}, true});
-  return {kind,
-          group,
-          std::move(input),
-          std::move(output),
-          {},
-          "",
-          kind == CollectiveKind::kAllGather ? "weights" : "gradients"};
+  const char* purpose = kind == CollectiveKind::kAllGather ? "weights" : "gradients";
+  return {kind, group, std::move(input), std::move(output), purpose};
 }
 
 Compute sum_into(const Operand& sum, const Operand& term) { return {std::make_shared<Add>(), {sum, term}, {sum}}; }
@@ -32,8 +27,7 @@ void complete_gradients(const Chunk& chunk, const ChunkPlan& plan, const Operand
     keepers.part = {mesh.size(mesh.zero_axes()) / chunk.shards, chunk.shards};
   }
   if (!keepers.is_lone())
-    list.emplace_back(
-        Collective{CollectiveKind::kAllReduce, program.group(keepers), gradient, gradient, {}, "", "gradients"});
+    list.emplace_back(Collective{CollectiveKind::kAllReduce, program.group(keepers), gradient, gradient, "gradients"});
   const ParameterShard& any = pp_rank.parameters[chunk.parameters.front()];
   if (!any.is_home) return;
   const int replicas = mesh.size(without(mesh.stage_axes(), any.weight.spec.splitting_axes())) / chunk.shards;

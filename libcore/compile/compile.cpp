@@ -35,6 +35,7 @@ struct Compilation::Pass {
   void (*run)(Compilation&);
   void (*verify)(const Compilation&) = nullptr;  ///< what holds from here on
   const char* dump = nullptr;                    ///< that is written after it
+  bool needs_backward = false;
 };
 
 std::span<const Compilation::Pass> Compilation::table() {
@@ -42,17 +43,10 @@ std::span<const Compilation::Pass> Compilation::table() {
   static constexpr std::array kTable{
       Pass{"build", [](C& /*given*/) {}, check_graph, "1-build"},
       Pass{"place", [](C& c) { c.placement = place(c.graph, c.plan); }, nullptr, "2-plan"},
-      Pass{"add_backward",
-           [](C& c) {
-             if (c.passes_ == Passes::kForwardAndBackward) apply_pass<add_backward>(c);
-           },
-           nullptr, "3-differentiate"},
+      Pass{"add_backward", apply_pass<add_backward>, nullptr, "3-differentiate", true},
       Pass{"insert_reshards", [](C& c) { c.graph = insert_reshards(std::move(c.graph), c.plan, c.placement); }, nullptr,
            "4-reshard"},
-      Pass{"recompute",
-           [](C& c) {
-             if (c.passes_ == Passes::kForwardAndBackward) apply_pass<recompute>(c);
-           }},
+      Pass{"recompute", apply_pass<recompute>, nullptr, nullptr, true},
       Pass{"fuse", apply_pass<fuse>},
       Pass{"fuse_rotations", apply_pass<fuse_rotations>},
       Pass{"add_relays", apply_pass<add_relays>, nullptr, "5-fuse"},
@@ -87,10 +81,10 @@ Compilation& Compilation::run_through(std::string_view last_pass, const DumpSink
   if (last == table().end()) fail("there is no pass {}", last_pass);
   while (table().data() + done_ <= &*last) {
     const Pass& pass = table()[done_++];
+    if (pass.needs_backward && passes_ == Passes::kForwardOnly) continue;
     pass.run(*this);
     if (!dump) continue;
-    if (pass.dump != nullptr && (pass.name != "add_backward" || passes_ == Passes::kForwardAndBackward))
-      dump(pass.dump, text());
+    if (pass.dump != nullptr) dump(pass.dump, text());
     verify();
   }
   return *this;

@@ -23,8 +23,7 @@ class Box {
 
   /// One part for each rank of the group.
   [[nodiscard]] Order stacked() const {
-    Order order;
-    for (const int axis : step_.axes) order.push_back(side_of(axis));
+    Order order = transformed(step_.axes, [&](int axis) { return side_of(axis); });
     order.insert(order.end(), rest_.begin(), rest_.end());
     return order;
   }
@@ -101,12 +100,9 @@ std::vector<int> sources_of(const ReshardStep& step, const Mesh& mesh, const Sha
   std::multimap<Shape, int> holders;
   for (int place = 0; place < count_of(ranks); ++place)
     holders.emplace(shard_origin(local, step.from, mesh, ranks[place]), place);
-  std::vector<int> sources;
-  sources.reserve(ranks.size());
-  for (const int rank : ranks) {
-    sources.push_back(holders.extract(holders.lower_bound(shard_origin(local, step.to, mesh, rank))).mapped());
-  }
-  return sources;
+  return transformed(ranks, [&](int rank) {
+    return holders.extract(holders.lower_bound(shard_origin(local, step.to, mesh, rank))).mapped();
+  });
 }
 
 }  // namespace

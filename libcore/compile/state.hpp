@@ -7,8 +7,7 @@
 
 namespace weft {
 
-/// Adds the totals, and the plan's chunks for this pipeline rank, to its stage. Returns each parameter's index among
-/// the stage's shards.
+/// Gives the pipeline rank its totals and the plan's chunks. Returns each parameter's index among its shards.
 std::map<int, int> lay_out_state(const Graph& graph, const Plan& plan, int rank, PipelineRank& pp_rank);
 
 }  // namespace weft

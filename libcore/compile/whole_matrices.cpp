@@ -69,7 +69,7 @@ class RoundWriter {
   }
 
   void add_collective(CollectiveKind kind, const Group& group, const Operand& input, const Operand& output) {
-    pp_rank_.update.emplace_back(Collective{kind, program_.group(group), input, output, {}, "", "whole matrices"});
+    pp_rank_.update.emplace_back(Collective{kind, program_.group(group), input, output, "whole matrices"});
   }
 
   void add_round(std::span<const MatrixChunk> round) {

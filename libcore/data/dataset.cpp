@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "data/documents.hpp"
 #include "data/examples.hpp"
+#include "data/stored_rows.hpp"
 #include "io/text_stream.hpp"
 
 namespace weft {
@@ -88,11 +89,15 @@ class Dataset::Reader {
     header.layout.file = file.stored.front().path;
     if (array->is_own) {
       check_tokenizer(header, file);
-      dataset_.document_ends_.insert(header.end_of_text);
+      if (!header.examples) dataset_.document_ends_.insert(header.end_of_text);
+      if (header.examples) check_template(header);
     }
     if (header.part) dataset_.parts_.push_back({file.path, *header.part, file.path == source});
     end_documents();
-    sources_.push_back(rows_of_stream(TokenArray(header.layout, array->sample), packs(), limits_));
+    const TokenArray tokens(header.layout, array->sample);
+    sources_.push_back(header.examples
+                           ? rows_of_token_file(tokens, *header.examples, file.identity, packing_, limits_, notices_)
+                           : rows_of_stream(tokens, packs(), limits_));
     if (header.layout.ends_offset == 0 && header.layout.count > 0)
       dataset_.undivided_file_ = header.layout.file.string();
     add_checksum(array->checksum);
@@ -166,8 +171,9 @@ class Dataset::Reader {
 
   void check_tokenizer(const TokenFile& file, const DataFile& listed) {
     if (!limits_.coding->files().contains(kTokenizerName)) {
-      limits_.coding->adopt(index_.get(index_key("tokenizer", listed.identity), [&] { return file.tokenizer(); }),
-                            file.layout.file.string());
+      const std::string files =
+          index_.get(index_key("tokenizer files", listed.identity), [&] { return dump_json(file.tokenizer_files()); });
+      limits_.coding->adopt(nlohmann::json::parse(files).get<CompanionFiles>(), file.layout.file.string());
     }
     if (!fingerprint_) fingerprint_ = limits_.coding->tokenizer()->fingerprint();
     if (file.fingerprint == fingerprint_) return;
@@ -177,6 +183,16 @@ class Dataset::Reader {
     refuse(
         "{}: was written with the tokenizer of {}, which is not that of {}; tokenize it again, or set model.tokenizer",
         file.layout.file.string(), file.tokenizer_name, limits_.coding->tokenizer()->place());
+  }
+
+  /// An export must have the template that the rows were written with.
+  void check_template(const TokenFile& file) const {
+    const uint64_t written = file.examples->template_checksum;
+    if (written == 0 || written == limits_.coding->chat().checksum()) return;
+    refuse(
+        "{}: was written with another chat template than this job has; set data.chat_template as --chat-template was, "
+        "or tokenize it again",
+        file.layout.file.string());
   }
 
   void check_room_for(const Path& path, int64_t bytes) const {

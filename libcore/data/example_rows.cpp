@@ -16,13 +16,6 @@ Row part_of(const Row& row, int64_t first, int64_t end) {
   return {own(row.tokens), own(row.targets), own(row.token_types), row.awaits_masking};
 }
 
-/// As if the line had held only seq_len tokens.
-void cut_and_align(Row& row, const RowLimits& limits) {
-  for (std::vector<int32_t>* values : {&row.tokens, &row.targets, &row.token_types, &row.segments})
-    values->resize(std::min<size_t>(values->size(), limits.seq_len));
-  limits.task.objective->align_targets(row);
-}
-
 struct Place {
   int64_t start = 0;  ///< in the file or, with line 0, in the kept rows
   int64_t line = 0;
@@ -61,6 +54,7 @@ class ExampleScanner {
     scan_.kept = SharedBytes(std::move(kept_));
     if (encoder_) scan_.coding = limits_.coding->identity();
     scan_.has_chats = encoder_ && encoder_->has_met_chat();
+    if (encoder_) scan_.unwritten = encoder_->unwritten();
     return scan_;
   }
 
@@ -159,6 +153,12 @@ class ExampleRows final : public RowSource {
 
 }  // namespace
 
+void cut_and_align(Row& row, const RowLimits& limits) {
+  for (std::vector<int32_t>* values : {&row.tokens, &row.targets, &row.token_types, &row.segments})
+    values->resize(std::min<size_t>(values->size(), limits.seq_len));
+  limits.task.objective->align_targets(row);
+}
+
 ExampleScan scan_examples(const MappedText& file, const ExampleOptions& options, const RowLimits& limits) {
   return ExampleScanner(file, options, limits).run();
 }
@@ -171,6 +171,7 @@ std::unique_ptr<RowSource> rows_of_examples(const Path& path, const StoredText& 
         with_commas(scan.too_long), counted(scan.places.count<Place>(), "row"), limits.seq_len,
         scan.emptied > 0 ? fmt::format("; {} of those then have nothing to predict", with_commas(scan.emptied)) : ""));
   }
+  if (!scan.unwritten.empty()) notices.push_back(scan.unwritten);
   // An export carries what the tokenizer and the template add to their files, whoever ran them.
   if (!scan.kept.view.empty()) limits.coding->tokenizer();
   if (scan.has_chats) limits.coding->chat();

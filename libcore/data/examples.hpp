@@ -1,8 +1,11 @@
 // One record as one whole row, whose targets line up with its tokens.
 #pragma once
 
+#include <set>
+
 #include "data/records.hpp"
 #include "data/source.hpp"
+#include "tokenizer/chat_encoder.hpp"
 
 namespace weft {
 
@@ -17,26 +20,35 @@ bool is_document(const Record& record, const RowLimits& limits);
 bool is_dialogue(const Record& record, const Columns& columns);
 
 /// Rows from text.
-class ExampleEncoder {
+class ExampleEncoder : boost::noncopyable {
  public:
   explicit ExampleEncoder(const RowLimits& limits);
 
   /// It cuts a classifier's texts to fit, and then sets `was_cut`.
   Row row(const Record& record, bool& was_cut);
-  [[nodiscard]] bool has_met_chat() const { return has_met_chat_; }
+  [[nodiscard]] bool has_met_chat() const { return chats_.has_value(); }
+  /// The last row's, if that was a chat.
+  [[nodiscard]] const std::optional<EncodedChat>& last_chat() const { return last_chat_; }
+  /// A notice of the first chat with a part that the template leaves out or spoils; or empty.
+  [[nodiscard]] const std::string& unwritten() const { return unwritten_; }
 
  private:
   /// Without the special tokens that go round it.
   Ids encode(const std::string& text, const Record& record);
   [[nodiscard]] Framed framed(const Ids& first, const Ids* second = nullptr) const;
-  Row completion_row(const Record& record);
+  Row completion_row(const std::string& prompt, const std::string& completion, const Record& record);
+  Row dialogue_row(const Record& record);
+  void check_is_written(const Chat& chat, const ChatFormat& format, const Record& record);
   Row chat_row(const Record& record);
   Row text_row(const Record& record, bool& was_cut);
 
   const RowLimits& limits_;
   const ModelTokenizer* tokenizer_;
   std::optional<Encoder> encoder_;
-  bool has_met_chat_ = false;
+  std::optional<ChatEncoder> chats_;
+  std::optional<EncodedChat> last_chat_;
+  std::string unwritten_;
+  std::set<std::string_view> known_words_;  ///< that it has looked for in the template
 };
 
 }  // namespace weft

@@ -79,15 +79,14 @@ void check_dialogue_fields(const Record& record) {
   check_has_no_token_fields(record);
   check_has_no_media(record);
   check_is_wanted(record);
-  refuse_fields(record, {"tools", "functions", "chat_template_kwargs"},
-                "is not supported; apply the template yourself, and give a prompt and a completion");
   if (record.has("messages"))
     refuse_fields(record, {"completion"}, "beside messages is ambiguous; make it the last turn, or remove one");
-  const nlohmann::json turns = record.object.value("messages", nlohmann::json());
-  const bool has_system_turn = turns.is_array() && !turns.empty() && turns[0].is_object() &&
-                               turns[0].value("role", nlohmann::json()) == "system";
-  if (!has_system_turn)
-    refuse_fields(record, {"system"}, "is not supported; write it into the prompt, or as a first turn");
+}
+
+void check_completion_fields(const Record& record) {
+  refuse_fields(
+      record, {"tools", "functions", "chat_template_kwargs", "system"},
+      "is for a chat template, which a prompt of text does not go through; give the prompt as a list of turns");
 }
 
 bool row_has_weight(const Record& record) {
@@ -96,8 +95,6 @@ bool row_has_weight(const Record& record) {
 }
 
 bool turn_is_target(const Record& turn, const std::string& role) {
-  refuse_fields(turn, {"tool_calls", "function_call", "reasoning_content", "reasoning", "thinking"},
-                "is not supported; write it into the content");
   refuse_fields(turn, {"train_detail", "training_detail"}, "is not supported; give rows of ids with labels");
   bool is_target = role == "assistant";
   for (const std::string key : {"weight", "train", "training", "loss", "masked"}) {

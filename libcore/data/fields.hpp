@@ -17,6 +17,9 @@ void check_text_fields(const Record& record);
 /// For a chat, or a prompt and its completion.
 void check_dialogue_fields(const Record& record);
 
+/// Also, for a prompt and a completion that are texts.
+void check_completion_fields(const Record& record);
+
 /// False for a row of ids or a dialogue with a weight of 0.
 bool row_has_weight(const Record& record);
 /// Whether the loss is on a turn of a chat.

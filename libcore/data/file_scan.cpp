@@ -38,6 +38,11 @@ std::optional<ArrayScan> scan_array(const Path& path, const std::string& key, co
   Ids ids = array.read(0, kChecked, limits.vocabulary);
   ids.resize(rows_of_stream(array, false, limits)->rows() > 0 ? std::min(ids.size(), kSummed) : 0);
   scan.checksum = fold(scan.header.checksum, layout->count);
+  if (const std::optional<ExampleLayout>& examples = scan.header.examples) {
+    if (examples->targets_offset > array.sample().size - layout->count)
+      refuse("{}: is cut short; write it again with weft-data tokenize", path.string());
+    scan.checksum = fold(scan.checksum, examples->checksum);
+  }
   for (const int32_t id : ids) scan.checksum = fold(scan.checksum, id);
   return scan;
 }

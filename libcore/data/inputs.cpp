@@ -76,12 +76,14 @@ std::vector<Path> files_named_by(const Path& path, const std::string& role,
 
 bool holds_json_lines(const Path& path, std::string_view start, const std::string& text_column) {
   const std::string ending = plain_extension(path);
-  if (ending == ".jsonl" || ending == ".ndjson" || ending == ".json") return true;
+  if (ending == ".jsonl" || ending == ".ndjson" || ending == ".json" || ending == ".parquet" || ending == ".arrow")
+    return true;
   start.remove_prefix(std::min(start.size(), start.find_first_not_of(" \t\n")));
   const std::string_view line = start.substr(0, start.find('\n'));
   const auto has_key = [&](const std::string& key) { return line.find('"' + key + "\":") != std::string_view::npos; };
-  return line.starts_with('{') && (line.find("\"input_ids\"") != std::string_view::npos || has_key(text_column) ||
-                                   has_key("messages") || has_key("prompt"));
+  return line.starts_with('{') &&
+         (line.find("\"input_ids\"") != std::string_view::npos || has_key(text_column) || has_key("messages") ||
+          has_key("conversations") || has_key("instruction") || has_key("prompt"));
 }
 
 bool is_csv(const Path& path) { return plain_extension(path) == ".csv" || plain_extension(path) == ".tsv"; }
@@ -99,7 +101,8 @@ FileStart start_of_rows(const Path& path, const std::string& role, const std::st
   FileStart start{path.string(), is_csv(path) ? RowFormat::kCsv : RowFormat::kText, {}};
   std::string& text = start.text;
   stream.append_to(text);
-  if (start.format == RowFormat::kCsv || !holds_json_lines(path, text, text_column)) return start;
+  if (start.format == RowFormat::kCsv || !(stream.is_table() || holds_json_lines(path, text, text_column)))
+    return start;
   start.format = RowFormat::kJsonLines;
   // A line that passes the limit is refused when it is parsed.
   size_t solid = std::string::npos;

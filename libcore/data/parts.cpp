@@ -56,8 +56,7 @@ void check_no_gaps(const PartFile& trained, const std::vector<const PartFile*>& 
   }
   refuse(
       "{}: is {}, but the job is missing part{} {}{} of the same inputs; tokenize what is missing with --shard I/{}. "
-      "To "
-      "train on less, name one part alone, or tokenize fewer inputs",
+      "To train on less, name one part alone, or tokenize fewer inputs",
       trained.path.string(), trained.part.description(), lacking > 1 ? "s" : "", join(missing, ", "),
       lacking > std::ssize(missing) ? fmt::format(" and {} more", lacking - std::ssize(missing)) : "", count);
 }

@@ -27,6 +27,16 @@ class CsvReader {
     }
   }
 
+  /// Files with tabs seldom quote, so there a quote may just be text. It spans lines only if that alone gives every row
+  /// the same number of cells.
+  void choose_quoting() {
+    if (separator_ != '\t' || text_.find('"') == std::string_view::npos) return;
+    quotes_span_cells_ = false;
+    if (CsvReader(*this).has_even_rows()) return;
+    quotes_span_cells_ = true;
+    quotes_span_cells_ = CsvReader(*this).has_even_rows();
+  }
+
   [[nodiscard]] bool has_row() const { return !text_.empty(); }
   [[nodiscard]] int64_t line() const { return line_; }
 
@@ -46,6 +56,18 @@ class CsvReader {
   }
 
  private:
+  bool has_even_rows() {
+    try {
+      const size_t cells = row().size();
+      while (has_row()) {
+        if (row().size() != cells) return false;
+      }
+      return true;
+    } catch (const InputError&) {
+      return false;
+    }
+  }
+
   void advance(size_t bytes) {
     line_ += std::ranges::count(text_.substr(0, bytes), '\n');
     text_.remove_prefix(bytes);
@@ -66,8 +88,7 @@ class CsvReader {
     const size_t bare = std::min(text_.find_first_of(ends), text_.size());
     check_length(bare);
     if (text_.starts_with('"')) {
-      // Files with tabs seldom quote, so there a quote may just be text.
-      const std::string_view reach = separator_ == '\t' ? text_.substr(0, bare) : text_;
+      const std::string_view reach = quotes_span_cells_ ? text_ : text_.substr(0, bare);
       std::string content;
       for (size_t at = 1; at < reach.size(); content += reach[at++]) {
         check_length(at);
@@ -79,7 +100,7 @@ class CsvReader {
         }
         if (reach[at] != '"') break;
       }
-      if (separator_ != '\t')
+      if (quotes_span_cells_)
         refuse("{}:{}: a cell's quotes do not close; write a quote within a quoted cell twice", file_, line_);
     }
     std::string content(text_.substr(0, bare));
@@ -91,6 +112,7 @@ class CsvReader {
   const char* row_start_ = nullptr;
   const std::string& file_;
   char separator_ = ',';
+  bool quotes_span_cells_ = true;
   int64_t line_ = 1;
 };
 
@@ -144,6 +166,7 @@ void for_each_json_record(std::string_view text, const std::string& file, int64_
 
 void for_each_csv_record(std::string_view text, const std::string& file, const RecordVisitor& visit) {
   CsvReader reader(text, file);
+  reader.choose_quoting();
   std::vector<std::string> columns = reader.has_row() ? reader.row() : std::vector<std::string>();
   for (std::string& column : columns) column = std::string(trimmed(column));
   const std::set<std::string> named(columns.begin(), columns.end());

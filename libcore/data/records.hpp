@@ -35,7 +35,8 @@ Record parse_record(std::string_view line, const std::string& file, int64_t numb
 void for_each_json_record(std::string_view text, const std::string& file, int64_t first_line,
                           const RecordVisitor& visit);
 /// The first line names the columns, which also go by their names in small letters, between commas, semicolons or tabs.
-/// A cell that starts with a quote is read as RFC 4180 has it, but between tabs only if the whole cell is so quoted.
+/// A cell that starts with a quote is read as RFC 4180 has it, but between tabs only if the whole cell is so
+/// quoted, or the rows would be uneven otherwise.
 void for_each_csv_record(std::string_view text, const std::string& file, const RecordVisitor& visit);
 
 }  // namespace weft

@@ -12,6 +12,8 @@
 #include "base/text.hpp"
 #include "data/index.hpp"
 #include "data/inputs.hpp"
+#include "data/splits.hpp"
+#include "io/text_stream.hpp"
 
 namespace weft {
 namespace {
@@ -19,6 +21,7 @@ namespace {
 constexpr const char* kHeldOut = "held out";
 constexpr const char* kOfRun = "written by a run";
 constexpr const char* kOfModel = "a model";
+constexpr const char* kOtherSplit = "another split";
 constexpr const char* kDescription = "no data";
 
 /// The same under every name and link. A Megatron pair has that of its .bin, however it is named.
@@ -40,6 +43,8 @@ bool describes_data(const Path& file) {
   static const std::set<std::string> kEndings{"", ".md", ".txt", ".rst", ".cff", ".bib", ".html", ".pdf"};
   const std::string name = lower_case(file.filename().string());
   return name == "dataset_info.json" || name == "dataset_infos.json" || name == "dataset_dict.json" ||
+         ((name == "state.json" || (name.starts_with("cache-") && name.ends_with(".arrow"))) &&
+          is_present(file.parent_path() / "dataset_info.json")) ||
          (kNames.contains(name.substr(0, name.find('.'))) && kEndings.contains(Path(name).extension().string()));
 }
 
@@ -58,9 +63,23 @@ class Selection {
       });
     });
     for (const Path& path : is_same ? std::vector<Path>() : not_data.held_out) {
-      for (const Path& file : files_named_by(path, "data.eval")) held_out_.insert(identity_of(file));
+      std::vector<Path> files = files_named_by(path, "data.eval");
+      if (is_folder(path)) keep_split(path, true, files);
+      for (const Path& file : files) held_out_.insert(identity_of(file));
     }
     held_out_.erase(std::nullopt);
+    left_out_.clear();
+    const auto is_sibling = [&](const Path& path) {
+      return path.parent_path() == paths[0].parent_path() && is_present(path) && !is_folder(path);
+    };
+    std::vector<Path> names;
+    names.reserve(paths.size());
+    for (const Path& path : paths) names.push_back(path.filename());
+    // Only a list with a train split is taken for a shell's glob over a data set.
+    if (paths.size() > 1 && std::ranges::count(names, Split::kTrain, split_of) > 0 &&
+        std::ranges::count(names, Split::kNone, split_of) == 0 && std::ranges::all_of(paths, is_sibling) &&
+        is_of_shell_glob(paths[0]))
+      split_of_glob_ = wanted_split(names, role == "data.eval");
   }
 
   std::vector<Path> files_of(const Path& path) {
@@ -73,7 +92,13 @@ class Selection {
       if (reason != nullptr) left_out_[reason].push_back(found.string());
       return reason == nullptr;
     };
-    return files_named_by(path, role_, takes);
+    std::vector<Path> files = files_named_by(path, role_, takes);
+    if (!is_present(path) || is_folder(path)) keep_split(path, role_ == "data.eval", files);
+    if (files.size() == 1 && split_of_glob_ && split_of(path.filename()) != split_of_glob_) {
+      left_out_[kOtherSplit].push_back(path.string());
+      return {};
+    }
+    return files;
   }
 
   void take_descriptions() {
@@ -100,6 +125,31 @@ class Selection {
   }
 
  private:
+  /// Only names below the folder, or from a glob's first pattern on, count: those above are the user's own choice.
+  void keep_split(const Path& path, bool is_held_out, std::vector<Path>& files) {
+    Path root = path;
+    while (root.has_relative_path() && !is_folder(root)) root = root.parent_path();
+    if (root != path && split_of(root.empty() ? path : path.lexically_relative(root)) != Split::kNone) return;
+    if (root == path && std::ranges::any_of(files, may_hold_rows) && is_downloaded_data_set(root)) {
+      std::erase_if(files, [&](const Path& file) {
+        const bool is_data = may_hold_rows(file) || plain_extension(file) == ".txt";
+        if (!is_data) left_out_[kDescription].push_back(file.string());
+        return !is_data;
+      });
+    }
+    std::vector<Path> within;
+    within.reserve(files.size());
+    for (const Path& file : files) within.push_back(root.empty() ? file : file.lexically_relative(root));
+    const std::optional<Split> wanted = wanted_split(within, is_held_out);
+    for (auto own = within.begin(); Path & file : wanted ? std::exchange(files, {}) : std::vector<Path>()) {
+      if (split_of(*own++) == wanted) {
+        files.push_back(std::move(file));
+      } else {
+        left_out_[kOtherSplit].push_back(file.string());
+      }
+    }
+  }
+
   [[nodiscard]] bool is_run(const Path& folder) const {
     return (run_folder_ && identity_of(folder) == run_folder_) ||
            (is_folder(folder / "checkpoints") &&
@@ -148,6 +198,7 @@ class Selection {
   FileIdentity run_folder_;
   std::set<FileIdentity> held_out_;
   std::map<std::string, std::vector<std::string>> left_out_;  ///< by the reason
+  std::optional<Split> split_of_glob_;
   bool takes_descriptions_ = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include <boost/core/noncopyable.hpp>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -23,16 +24,20 @@ struct RowShape {
 class TextCoding {
  public:
   TextCoding() = default;
-  TextCoding(CompanionFiles files, std::string place, std::string chat_style);
+  TextCoding(CompanionFiles files, std::string place, ChatSettings chat);
 
   /// Null if the model has none, and text is read as bytes. From then on, the files name its class.
   const ModelTokenizer* tokenizer();
   /// Null also if no text has needed it.
   [[nodiscard]] const ModelTokenizer* tokenizer_if_read() const { return tokenizer_ ? &*tokenizer_ : nullptr; }
-  /// Refuses bytes. From then on, the files say its template.
+  /// Refuses bytes. From then on, the files say its template. Once the tokenizer is read, threads may call it at once.
   const ChatFormat& chat();
+  [[nodiscard]] bool names_template() const {
+    return !chat_settings_.place.empty() || chat_settings_.style != ChatStyle::kAuto;
+  }
+
   /// Takes a token file's tokenizer, if the model has none.
-  void adopt(std::string json, const std::string& place);
+  void adopt(const CompanionFiles& files, const std::string& place);
   [[nodiscard]] const CompanionFiles& files() const { return files_; }
   [[nodiscard]] const std::string& place() const { return place_; }
   /// Of all that decides a text's ids, wherever it lies. Reading the tokenizer does not change it.
@@ -40,7 +45,9 @@ class TextCoding {
 
  private:
   CompanionFiles files_;
-  std::string place_, chat_style_ = "auto";
+  std::string place_;
+  ChatSettings chat_settings_;
+  std::shared_ptr<std::mutex> chat_mutex_ = std::make_shared<std::mutex>();
   uint64_t identity_ = 0;
   std::optional<ModelTokenizer> tokenizer_;
   std::optional<ChatFormat> chat_;
@@ -120,6 +127,7 @@ struct ExampleScan {
   std::vector<int64_t> class_counts = {};
   int64_t tokens = 0, longest = 0, too_long = 0, emptied = 0;
   bool has_targets = false, awaits_masking = false, is_packed = false, has_chats = false;
+  std::string unwritten = {};  ///< as ExampleEncoder has it
 
   /// Rows that were not cut are the same at any length that they fit.
   [[nodiscard]] bool holds_for(const RowLimits& limits) const {
@@ -128,7 +136,8 @@ struct ExampleScan {
   }
   static auto fields(auto& self) {
     return std::tie(self.seq_len, self.coding, self.places, self.kept, self.class_counts, self.tokens, self.longest,
-                    self.too_long, self.emptied, self.has_targets, self.awaits_masking, self.is_packed, self.has_chats);
+                    self.too_long, self.emptied, self.has_targets, self.awaits_masking, self.is_packed, self.has_chats,
+                    self.unwritten);
   }
 };
 
@@ -137,6 +146,15 @@ struct ExampleScan {
 ExampleScan scan_examples(const MappedText& file, const ExampleOptions& options, const RowLimits& limits);
 std::unique_ptr<RowSource> rows_of_examples(const Path& path, const StoredText& stored, ExampleScan scan,
                                             const RowLimits& limits, std::vector<std::string>& notices);
+
+/// Cuts a row to seq_len, and puts each target at the token that predicts it.
+void cut_and_align(Row& row, const RowLimits& limits);
+
+/// Which of the rows go together, as packed() has them.
+std::vector<std::vector<int64_t>> pack_shapes(int64_t rows, const std::function<RowShape(int64_t)>& shape_of,
+                                              int64_t seq_len, bool may_reorder);
+/// As a further segment.
+void append_packed(Row part, Row& whole);
 
 /// Packs the sources' rows, end to end and in order, into rows of at most seq_len. With `may_reorder`, a row goes into
 /// the fullest of several recent ones that has room for it.

@@ -38,7 +38,7 @@ class StreamRows final : public RowSource {
   [[nodiscard]] int64_t tokens() const override { return std::max<int64_t>(0, tokens_ - lookahead_); }
   [[nodiscard]] const std::string& name() const override { return name_; }
   [[nodiscard]] bool awaits_masking() const override { return objective_.facts.hides_tokens; }
-  [[nodiscard]] bool is_stream() const override { return true; }
+  [[nodiscard]] bool is_stream() const override { return tokens_ > 0; }
   [[nodiscard]] bool is_packed() const override { return ends_.count > 1; }
 
   [[nodiscard]] Row row(int64_t index) const override {

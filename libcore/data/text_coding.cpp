@@ -5,9 +5,10 @@
 
 namespace weft {
 
-TextCoding::TextCoding(CompanionFiles files, std::string place, std::string chat_style)
-    : files_(std::move(files)), place_(std::move(place)), chat_style_(std::move(chat_style)) {
-  identity_ = hash_name(chat_style_);
+TextCoding::TextCoding(CompanionFiles files, std::string place, ChatSettings chat)
+    : files_(std::move(files)), place_(std::move(place)), chat_settings_(std::move(chat)) {
+  identity_ = index_key("chat", chat_settings_.style, chat_settings_.source,
+                        may_print_date(files_, chat_settings_) ? chat_settings_.date : "");
   for (const auto& [name, content] : files_) identity_ = fold(fold(identity_, hash_name(name)), checksum_of(content));
   // Its model_type may choose the tokenizer's class.
   if (const Path config = model_folder(place_) / "config.json"; !files_.empty() && is_present(config))
@@ -22,15 +23,18 @@ const ModelTokenizer* TextCoding::tokenizer() {
 }
 
 const ChatFormat& TextCoding::chat() {
+  const std::lock_guard lock(*chat_mutex_);
   if (chat_) return *chat_;
   if (tokenizer() == nullptr) refuse("{}: has no tokenizer, which chat needs; name one in model.tokenizer", place_);
-  chat_.emplace(*tokenizer_, chat_style_).describe_in(files_);
+  chat_.emplace(*tokenizer_, chat_settings_).describe_in(files_);
   return *chat_;
 }
 
-void TextCoding::adopt(std::string json, const std::string& place) {
-  identity_ = fold(fold(identity_, hash_name(kTokenizerName)), checksum_of(json));
-  files_[kTokenizerName] = std::move(json);
+void TextCoding::adopt(const CompanionFiles& files, const std::string& place) {
+  for (const auto& [name, content] : files) {
+    identity_ = fold(fold(identity_, hash_name(name)), checksum_of(content));
+    files_[name] = content;
+  }
   place_ = place;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "data/chat_rows.hpp"
 #include "data/examples.hpp"
 #include "data/fields.hpp"
 #include "data/labels.hpp"
@@ -9,14 +10,18 @@
 namespace weft {
 namespace {
 
-ChatMessage message_of(const Record& row, const nlohmann::json& item) {
-  const Record message{row.file, row.line, item.is_object() ? item : nlohmann::json::object()};
-  const char* remedy = R"(write each message as {"role": "user", "content": "..."})";
-  const std::string& role = message.text("role", remedy);
-  if (role != "system" && role != "user" && role != "assistant")
-    refuse("{}: the role {} is not supported; use system, user or assistant", row.place(), excerpt(role));
-  const bool is_target = turn_is_target(message, role);
-  return {role, message.text("content", remedy), is_target};
+bool can_chat(const ModelTokenizer* tokenizer, const TextCoding& coding) {
+  return tokenizer != nullptr && (coding.names_template() || !tokenizer->chat_templates().empty() ||
+                                  tokenizer->id_of("<|im_start|>") || tokenizer->id_of("<|start_header_id|>"));
+}
+
+/// In quotes, as JSON writes them; or empty.
+std::string first_arguments_as_text(const Chat& chat) {
+  static const Json::json_pointer kPlace("/tool_calls/0/function/arguments");
+  for (const Json& turn : chat.messages) {
+    if (turn.contains(kPlace) && turn[kPlace].is_string()) return turn[kPlace].dump();
+  }
+  return "";
 }
 
 /// An encoder's refusal has no place of its own.
@@ -32,12 +37,13 @@ auto at_place_of(const Record& record, const Encode& encode) {
 }  // namespace
 
 bool is_dialogue(const Record& record, const Columns& columns) {
-  return record.has("messages") || record.has("completion") || (record.has("prompt") && !record.has(columns.text));
+  return has_turns(record) || record.has("completion") ||
+         ((record.has("prompt") || is_instruction(record)) && !record.has(columns.text));
 }
 
 bool is_document(const Record& record, const RowLimits& limits) {
   return !limits.task.facts().labels_rows && record.has(limits.columns.text) && !record.has("input_ids") &&
-         !record.has("messages") && !record.has("completion");
+         !is_dialogue(record, limits.columns);
 }
 
 ExampleEncoder::ExampleEncoder(const RowLimits& limits) : limits_(limits), tokenizer_(limits.coding->tokenizer()) {
@@ -59,10 +65,8 @@ Framed ExampleEncoder::framed(const Ids& first, const Ids* second) const {
 }
 
 /// The two are encoded as one text, as the model will meet them. A token that spans both counts as the completion's.
-Row ExampleEncoder::completion_row(const Record& record) {
-  const char* remedy = R"(write {"prompt": "...", "completion": "..."})";
-  const std::string& prompt = record.text("prompt", remedy);
-  const Ids own = encode(prompt + record.text("completion", remedy), record);
+Row ExampleEncoder::completion_row(const std::string& prompt, const std::string& completion, const Record& record) {
+  const Ids own = encode(prompt + completion, record);
   Ids ids = tokenizer_ != nullptr ? tokenizer_->opening() : Ids();
   const Ids asked = encode(prompt, record);
   const auto given = std::ssize(ids) + (std::ranges::mismatch(own, asked).in1 - own.begin());
@@ -74,16 +78,58 @@ Row ExampleEncoder::completion_row(const Record& record) {
   return row;
 }
 
+/// Transformers would leave such a part out too, so a model's own template only gets a notice.
+void ExampleEncoder::check_is_written(const Chat& chat, const ChatFormat& format, const Record& record) {
+  const auto check = [&](const char* key, const Json& value) {
+    if (value.empty() || (value.is_string() && value.get_ref<const std::string&>().empty()) || !unwritten_.empty())
+      return;
+    if (format.is_plain())
+      refuse(
+          "{}: {} cannot be written in plain ChatML or Llama 3; name a template that can in data.chat_template, or "
+          "remove it",
+          record.place(), key);
+    if (!known_words_.insert(key).second) return;
+    if (format.template_for({{"tools", chat.tools}}).source().find(key) == std::string::npos)
+      unwritten_ =
+          fmt::format("{}: the chat template has no place for {}, so the model does not see them", record.place(), key);
+  };
+  check("tools", chat.tools);
+  for (const Json& turn : chat.messages) {
+    for (const char* key : {"tool_calls", "reasoning_content", "reasoning", "thinking"}) {
+      if (turn.contains(key)) check(key, turn[key]);
+    }
+  }
+}
+
 Row ExampleEncoder::chat_row(const Record& record) {
-  if (!record.object["messages"].is_array()) refuse("{}: messages must be a list", record.place());
-  std::vector<ChatMessage> messages;
-  for (const nlohmann::json& item : record.object["messages"]) messages.push_back(message_of(record, item));
+  Chat chat = chat_of(record);
   const ChatFormat& format = limits_.coding->chat();
-  has_met_chat_ = true;
-  const Conversation whole = at_place_of(record, [&] { return format.encode(encoder_.value(), std::move(messages)); });
+  if (!chats_) chats_.emplace(format, *tokenizer_, encoder_.value());
+  check_is_written(chat, format, record);
+  const std::string arguments = first_arguments_as_text(chat);
+  const EncodedChat& whole = last_chat_.emplace(at_place_of(record, [&] { return chats_->encode(std::move(chat)); }));
+  if (unwritten_.empty() && !arguments.empty() && whole.text.find(arguments) != std::string::npos)
+    unwritten_ =
+        record.place() +
+        ": a call's arguments are text, which this template quotes again, as in Transformers; give them as an object";
   Row row{whole.ids, whole.ids};
-  for (size_t at = 0; at < whole.ids.size(); ++at) row.targets[at] = whole.is_answer[at] ? whole.ids[at] : kNoTarget;
+  for (size_t at = 0; at < whole.ids.size(); ++at) row.targets[at] = whole.is_target[at] ? whole.ids[at] : kNoTarget;
   return row;
+}
+
+Row ExampleEncoder::dialogue_row(const Record& record) {
+  const bool is_alpaca = !has_turns(record) && !record.has("completion") && is_instruction(record);
+  if (has_turns(record) || (is_alpaca && can_chat(tokenizer_, *limits_.coding))) return chat_row(record);
+  if (is_alpaca) {
+    const Json turns = chat_of(record).messages;
+    std::string prompt;
+    for (size_t i = 0; i + 1 < turns.size(); ++i) prompt += turns[i]["content"].get<std::string>() + "\n\n";
+    return completion_row(prompt, turns.back()["content"].get<std::string>(), record);
+  }
+  check_completion_fields(record);
+  const char* remedy = R"(write {"prompt": "...", "completion": "..."})";
+  const std::string& prompt = record.text("prompt", remedy);
+  return completion_row(prompt, record.text("completion", remedy), record);
 }
 
 Row ExampleEncoder::text_row(const Record& record, bool& was_cut) {
@@ -126,9 +172,12 @@ Row ExampleEncoder::row(const Record& record, bool& was_cut) {
   if (is_answered && !limits_.task.facts().writes_text)
     refuse("{}: is a row for a model that writes text, and this one does not; give text", record.place());
   (is_answered ? check_dialogue_fields : check_text_fields)(record);
-  Row row =
-      !is_answered ? text_row(record, was_cut) : (record.has("messages") ? chat_row(record) : completion_row(record));
-  if (is_answered && !row_has_weight(record)) std::ranges::fill(row.targets, kNoTarget);
+  last_chat_.reset();
+  Row row = is_answered ? dialogue_row(record) : text_row(record, was_cut);
+  if (is_answered && !row_has_weight(record)) {
+    std::ranges::fill(row.targets, kNoTarget);
+    if (last_chat_) last_chat_->targets.clear();
+  }
   if (const auto highest = std::ranges::max_element(row.tokens);
       highest != row.tokens.end() && *highest >= limits_.vocabulary) {
     refuse("{}: has token {}, outside the model's vocabulary, 0 to {}; use this model's tokenizer", record.place(),

@@ -47,13 +47,9 @@ TokenLayout megatron_layout(const Path& index_path, const Path& tokens) {
     refuse("{}: its tokens are not whole numbers; give a dataset of token ids", index_path.string());
   const auto sequences = number_at<int64_t>(index, 18);
   if (sequences < 0 || sequences > index.size() / 12) refuse_as_cut(index);
-  TokenLayout layout{tokens,
-                     "Megatron",
-                     0,
-                     0,
-                     kind->second.first,
-                     kind->second.second,
-                     std::max<int64_t>(1, number_at<int64_t>(index, 26)) - 1};
+  const auto [width, is_signed] = kind->second;
+  const int64_t documents = std::max<int64_t>(1, number_at<int64_t>(index, 26)) - 1;
+  TokenLayout layout{tokens, "Megatron", 0, 0, width, is_signed, documents};
   if (sequences == 0) return layout;
   const auto last_start = number_at<int64_t>(index, kHeaderBytes + 12 * sequences - 8);
   const auto last_length = number_at<int32_t>(index, kHeaderBytes + 4 * sequences - 4);

@@ -48,6 +48,8 @@ class TokenArray {
   [[nodiscard]] const TokenLayout& layout() const { return layout_; }
   /// Refuses an id outside the vocabulary.
   [[nodiscard]] std::vector<int32_t> read(int64_t first, int64_t count, int64_t vocabulary) const;
+  [[nodiscard]] std::string read_bytes(int64_t offset, int64_t bytes) const { return file_.read(offset, bytes); }
+
   /// Of a layout that has them.
   [[nodiscard]] int64_t end_of_document(int64_t document) const;
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "graph/builder.hpp"
 
 namespace weft {
@@ -24,6 +26,7 @@ class Gradient : public Builder {
   /// The gradient of an output that is a loss, which is its weight among the graph's totals; 0 for any other.
   float loss_weight(int output);
   void give(int input, ValueId gradient) { given_.at(input) = gradient; }
+  void give_in_order(const Values& gradients) { std::ranges::copy(gradients, given_.begin()); }
   /// For an op whose gradient op computes a total too, which leaves the forward node dead.
   void replace_total(int output, ValueId value);
 

@@ -17,14 +17,9 @@ class Builder {
   Values emit_all(ConcreteOp op, Values inputs) {
     // A forward node is its own origin.
     const int origin = phase_ == Phase::kForward ? count_of(graph_.nodes) : origin_;
+    const int unit = phase_ == Phase::kForward ? graph_.add_unit() : unit_;
     auto shared = std::make_shared<const ConcreteOp>(std::move(op));
-    return graph_.add_node({std::move(shared),
-                            std::move(inputs),
-                            {},
-                            {},
-                            phase_ == Phase::kForward ? graph_.add_unit() : unit_,
-                            phase_,
-                            origin});
+    return graph_.add_node({std::move(shared), std::move(inputs), {}, {}, unit, phase_, origin});
   }
 
   /// Returns the op's first output.

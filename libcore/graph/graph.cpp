@@ -26,11 +26,9 @@ std::string declaration(const Graph& graph, ValueId id, const Mesh* mesh) {
 }
 
 std::string node_line(const Graph& graph, const Node& node, const Mesh* mesh) {
-  std::vector<std::string> inputs;
-  std::vector<std::string> outputs;
+  const auto inputs = transformed(node.inputs, [&](ValueId id) { return value_name(graph, id); });
+  const auto outputs = transformed(node.outputs, [&](ValueId id) { return declaration(graph, id, mesh); });
   std::string addends;
-  for (const ValueId id : node.inputs) inputs.push_back(value_name(graph, id));
-  for (const ValueId id : node.outputs) outputs.push_back(declaration(graph, id, mesh));
   for (const ValueId id : node.addends) addends += id == kNone ? "" : " + " + value_name(graph, id);
   return fmt::format("  {} = {}({}){}\n", join(outputs, ", "), to_string(*node.op), join(inputs, ", "), addends);
 }
@@ -87,10 +85,7 @@ Values Graph::add_node(Node node) {
 }
 
 Types Graph::types(const Values& ids) const {
-  Types found;
-  found.reserve(ids.size());
-  for (const ValueId id : ids) found.push_back(values.at(id).type);
-  return found;
+  return transformed(ids, [&](ValueId id) { return values.at(id).type; });
 }
 
 std::vector<int> Graph::producers() const {
@@ -123,9 +118,7 @@ void drop_dead_nodes(Graph& graph) {
 }
 
 void verify(const Graph& graph) {
-  std::vector<bool> ready;
-  ready.reserve(graph.values.size());
-  for (const Value& value : graph.values) ready.push_back(value.source != Source::kNode);
+  std::vector<bool> ready = transformed(graph.values, [](const Value& value) { return value.source != Source::kNode; });
   const auto check_ready = [&](ValueId id, std::string_view reader) {
     if (!ready.at(id)) fail("{} reads %{} before it is computed", reader, id);
   };

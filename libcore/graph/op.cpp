@@ -7,9 +7,7 @@ namespace weft {
 namespace {
 
 [[noreturn]] void refuse_shapes(const Op& op, const Signature& signature, const Types& inputs) {
-  std::vector<std::string> shapes;
-  shapes.reserve(inputs.size());
-  for (const TensorType& input : inputs) shapes.push_back(to_string(input.shape));
+  const auto shapes = transformed(inputs, [](const TensorType& input) { return to_string(input.shape); });
   refuse("{} needs inputs shaped {}, where equal letters are equal sizes, but got {}", op.name(),
          join(signature.inputs, ", "), join(shapes, ", "));
 }
@@ -22,15 +20,12 @@ std::string any_factors(int rank) {
   return std::string(kFactors.substr(0, rank));
 }
 
-void Op::differentiate(Gradient& /*gradient*/) const { fail("{} has no gradient", name()); }
-
-double Op::flops(const Types& inputs, const Types& outputs) const {
-  double elements = 0;
-  for (const Types* types : {&inputs, &outputs}) {
-    for (const TensorType& type : *types) elements += static_cast<double>(type.elements());
-  }
-  return elements;
+Signature elementwise_signature(const Types& types, size_t inputs, size_t outputs) {
+  const std::string factors = any_factors(types.at(0).rank());
+  return {std::vector(inputs, factors), std::vector(outputs, factors), std::vector(outputs, types[0].dtype)};
 }
+
+void Op::differentiate(Gradient& /*gradient*/) const { fail("{} has no gradient", name()); }
 
 double Op::traffic(const Types& inputs, const Types& outputs, bool has_addend) const {
   int64_t bytes = has_addend ? outputs.front().bytes() : 0;

@@ -45,6 +45,8 @@ inline int64_t token_width(const TensorType& type) {
 
 /// `rank` distinct factors, for an op that treats all dimensions alike. None is 'y' or 'z'.
 std::string any_factors(int rank);
+/// For an op with that many inputs and outputs, which are all like the first input.
+Signature elementwise_signature(const Types& types, size_t inputs = 1, size_t outputs = 1);
 
 /// One operation, written for a single device. It is immutable, so nodes and instructions share it.
 class Op {
@@ -76,12 +78,23 @@ class Op {
   /// Adds the nodes that compute the inputs' gradients. They must use this op's factors, whose axes they inherit.
   virtual void differentiate(Gradient& gradient) const;
 
-  /// By default, one for each element that it touches.
-  [[nodiscard]] virtual double flops(const Types& inputs, const Types& outputs) const;
-  /// Whether those are matrix products', which devices run far faster than other arithmetic.
+  /// The time of such an op goes by its FLOPs, and that of any other by its traffic.
   [[nodiscard]] virtual bool multiplies_matrices() const { return false; }
+  /// Of its matrix products.
+  [[nodiscard]] virtual double flops(const Types& /*inputs*/, const Types& /*outputs*/) const { return 0; }
   /// The bytes that it reads and writes: by default each operand once, and its first output again if it adds to that.
   [[nodiscard]] virtual double traffic(const Types& inputs, const Types& outputs, bool has_addend) const;
+};
+
+/// An op whose name is its class's kName.
+template <class Concrete>
+class NamedOp : public Op {
+ public:
+  [[nodiscard]] std::string_view name() const final { return Concrete::kName; }
+
+ private:
+  NamedOp() = default;
+  friend Concrete;
 };
 
 /// The size of every factor. Refuses inputs that don't fit the signature.

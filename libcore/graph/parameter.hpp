@@ -48,11 +48,7 @@ struct Parameter {
   bool is_frozen = false;        ///< then it has no gradient and no optimizer state
   bool is_block_matrix = false;  ///< a matrix between the embeddings and the head
 
-  [[nodiscard]] Shape shape() const {
-    Shape sizes;
-    for (const NamedSize& dim : dims) sizes.push_back(dim.size);
-    return sizes;
-  }
+  [[nodiscard]] Shape shape() const { return transformed(dims, &NamedSize::size); }
   /// "[mlp 64, hidden 32]".
   [[nodiscard]] std::string dimensions_text() const {
     std::string text;

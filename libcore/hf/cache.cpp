@@ -36,10 +36,11 @@ bool is_hub_id(std::string_view text) {
          (halves.size() == 1 || is_name(halves.back()));
 }
 
-std::optional<Path> find_in_hub_cache(const std::string& id) {
+std::optional<Path> find_in_hub_cache(const std::string& id, HubKind kind) {
   if (!is_hub_id(id) || cache_folder().empty()) return std::nullopt;
   const std::vector<std::string> halves = split(id, "@");
-  const Path model = cache_folder() / ("models--" + join(split(halves.front(), "/"), "--"));
+  const Path model =
+      cache_folder() / ((kind == HubKind::kModel ? "models--" : "datasets--") + join(split(halves.front(), "/"), "--"));
   std::string revision = halves.size() == 2 ? halves.back() : "main";
   if (std::string commit; std::ifstream(model / "refs" / revision) >> commit) revision = commit;
   const Path snapshot = model / "snapshots" / revision;

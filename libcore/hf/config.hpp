@@ -28,6 +28,7 @@ inline constexpr std::array kCompanionNames{"tokenizer.json",
                                             "vocab.txt",
                                             "tokenizer.model",
                                             "chat_template.jinja",
+                                            "chat_template.json",
                                             "generation_config.json"};
 
 /// A Hugging Face config.json, or an object inside one. A null value counts as absent. Every getter refuses a value of

@@ -76,7 +76,10 @@ Handle create_dataset(hid_t file, const std::string& name, hid_t type, const Sha
   return {H5Dcreate2(file, name.c_str(), type, space_of(shape), links, creation, H5P_DEFAULT), doing};
 }
 
-hid_t unsigned_type(int64_t width) { return width == 2 ? H5T_STD_U16LE : (width == 4 ? H5T_STD_U32LE : H5T_STD_U64LE); }
+hid_t unsigned_type(int64_t width) {
+  if (width == 1) return H5T_STD_U8LE;
+  return width == 2 ? H5T_STD_U16LE : (width == 4 ? H5T_STD_U32LE : H5T_STD_U64LE);
+}
 
 /// No file can have this name, as HDF5 requires of one that is in memory.
 constexpr const char* kInMemory = "/dev/null/weft";

@@ -5,6 +5,7 @@
 #include "base/encoding.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "io/table.hpp"
 #include "io/text_stream.hpp"
 
 namespace weft {
@@ -12,7 +13,7 @@ namespace {
 
 /// It is measured first, so that a small file cannot take all memory before it is refused.
 std::string unpacked(const Path& path, std::string_view role) {
-  const char* remedy = "unpack it yourself, or run weft-data tokenize on it";
+  const char* remedy = "run weft-data tokenize on it, or unpack it as JSON Lines or text yourself";
   const int64_t bytes = TextStream(path, role).skip(kMostUnpackedBytes);
   if (bytes > kMostUnpackedBytes)
     refuse("{}: unpacks to over {}; {}", path.string(), format_bytes(kMostUnpackedBytes), remedy);
@@ -37,8 +38,9 @@ MappedText::MappedText(const Path& path, std::string_view role) : name_(path.str
   if (start == MAP_FAILED) fail("{}: cannot map it: {}", name_, last_system_error());
   mapping_ = {start, [size](void* mapped) { munmap(mapped, size); }};
   mapped_ = {static_cast<const char*>(start), size};
-  normalized_ =
-      is_compressed(mapped_) || mapped_.starts_with("PAR1") ? unpacked(path, role) : normalize_text(mapped_, name_);
+  const bool is_packed = is_compressed(mapped_) || is_table(mapped_);
+  if (!is_packed) normalized_ = normalize_text(mapped_, name_);
+  if (is_packed || is_json_array(path, text())) normalized_ = unpacked(path, role);
   if (normalized_) mapping_.reset();
 }
 

@@ -22,7 +22,7 @@ struct StoredText {
   static auto fields(auto& self) { return std::tie(self.sample, self.bytes, self.is_clean); }
 };
 
-/// A user's text file, plain, gzip or zstd, normalised as by normalize_text. A clean one is mapped.
+/// A user's text file, as TextStream gives it. A clean one is mapped.
 class MappedText {
  public:
   MappedText(const Path& path, std::string_view role);

@@ -1,5 +1,6 @@
 #include "io/text_stream.hpp"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -8,7 +9,10 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/module.hpp"
 #include "base/numbers.hpp"
+#include "base/text.hpp"
+#include "io/table.hpp"
 
 namespace weft {
 namespace {
@@ -111,7 +115,50 @@ Source zstd_source(const Source& source, std::string start, const std::string& n
   });
 }
 
+/// The module is never unloaded, since Arrow has exit handlers.
+TableEntry& table_entry(const Path& path) {
+  const Path module = module_path("libweft-arrow.so");
+  if (!is_present(module))
+    refuse(
+        "{}: is Parquet or Arrow, and this weft was built without Apache Arrow; build it with -DWEFT_ARROW=ON, or give "
+        "JSON Lines",
+        path.string());
+  void* loaded = dlopen(module.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = loaded != nullptr ? dlsym(loaded, kTableEntryName) : nullptr;
+  if (entry == nullptr) fail("{}: the module that reads it does not load ({})", path.string(), dlerror());
+  return *reinterpret_cast<TableEntry*>(entry);
+}
+
+Source table_source(const Path& path, const std::string& start, const std::shared_ptr<int64_t>& count) {
+  if (path == "-") refuse("standard input: is Parquet or Arrow, which cannot be read from a pipe; name the file");
+  return [=, open = &table_entry(path), table = std::shared_ptr<TableReader>(), lines = std::string(), at = size_t{0}](
+             char* room, size_t size) mutable {
+    try {
+      if (!table) table.reset(open(path.c_str(), start));
+      if (lines.size() - at < size) lines.erase(0, std::exchange(at, 0));
+      while (lines.size() - at < size && table->append_rows(lines)) *count = table->bytes_read();
+    } catch (const std::system_error& error) {
+      throw IoError(fmt::format("{}: cannot read it: {}", path.string(), error.what()));
+    } catch (const std::exception& error) {
+      refuse("{}: is damaged or cut short ({}); download or copy it again", path.string(), excerpt(error.what()));
+    }
+    const size_t filled = lines.copy(room, size, at);
+    at += filled;
+    return filled;
+  };
+}
+
+bool may_hold_json_array(const Path& path) {
+  const std::string ending = plain_extension(path);
+  return path == "-" || ending == ".json" || ending == ".jsonl" || ending == ".ndjson";
+}
+
 }  // namespace
+
+bool is_json_array(const Path& path, std::string_view start) {
+  return may_hold_json_array(path) &&
+         start.substr(std::min(start.size(), start.find_first_not_of(" \t\n"))).starts_with('[');
+}
 
 bool is_compressed(std::string_view start) { return start.starts_with(kGzip) || is_zstd(start); }
 
@@ -124,14 +171,15 @@ std::string plain_extension(Path path) {
 TextStream::TextStream(const Path& path, std::string_view role)
     : name_(path == "-" ? "standard input" : path.string()),
       source_(path == "-" ? standard_input(bytes_read_) : file_source(path, role, bytes_read_)),
-      raw_(4, '\0'),
-      decoder_(name_) {
+      raw_(8, '\0'),
+      decoder_(name_),
+      may_be_array_(may_hold_json_array(path)) {
   raw_.resize(source_(raw_.data(), raw_.size()));
-  if (raw_ == "PAR1")
-    refuse("{}: is Parquet; pipe its rows to weft-data tokenize as JSON Lines, as docs/data.md shows", name_);
-  unpacks_ = is_compressed(raw_);
+  is_table_ = weft::is_table(raw_);
+  unpacks_ = is_table_ || is_compressed(raw_);
   if (!unpacks_) return;
-  source_ = (is_zstd(raw_) ? zstd_source : gzip_source)(source_, raw_, name_);
+  source_ = is_table_ ? table_source(path, raw_, bytes_read_)
+                      : (is_zstd(raw_) ? zstd_source : gzip_source)(source_, raw_, name_);
   raw_.clear();
 }
 
@@ -150,8 +198,15 @@ bool TextStream::append_to(std::string& text) {
   raw_.resize(kept + kBlockBytes);
   raw_.resize(kept + source_(&raw_[kept], kBlockBytes));
   has_ended_ = raw_.size() < kept + kBlockBytes;
+  const size_t before = text.size();
   decoder_.append(raw_, has_ended_, text);
   raw_.clear();
+  if (std::exchange(may_be_array_, false) && is_json_array("-", std::string_view(text).substr(before)))
+    array_.emplace(name_);
+  if (!array_) return true;
+  const std::string block = text.substr(before);
+  text.resize(before);
+  array_->append(block, has_ended_, text);
   return true;
 }
 

@@ -13,6 +13,9 @@ inline Words words_of(Precision /*any*/) { return {"auto", "fp32", "bf16"}; }
 enum class DeviceChoice : uint8_t { kAuto, kCpu, kCuda };
 inline Words words_of(DeviceChoice /*any*/) { return {"auto", "cpu", "cuda"}; }
 
+enum class ChatStyle : uint8_t { kAuto, kChatMl, kLlama3 };
+inline Words words_of(ChatStyle /*any*/) { return {"auto", "chatml", "llama3"}; }
+
 enum class Init : uint8_t { kFull, kWeights };
 inline Words words_of(Init /*any*/) { return {"full", "weights"}; }
 

@@ -49,6 +49,7 @@ std::vector<Input> inputs_of(const Job& job) {
   constexpr std::array kModelFiles{"config.json", kLayerFileName, "model.safetensors.index.json"};
   std::vector<Input> inputs{{"the job", job.file},
                             {"train.init_from", job.train.init_from},
+                            {"data.chat_template", job.data.chat_template.file},
                             {"parallel.policy", job.parallel.policy.file},
                             {"parallel.schedule", job.parallel.schedule.file}};
   for (const Path& path : job.data.train) inputs.push_back({"data.train", path});

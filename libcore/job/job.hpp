@@ -61,7 +61,8 @@ struct Job {
     bool shuffle = true;
     bool pack = false;
     std::string text_column = "text", pair_column = "text_pair", label_column = "label";
-    std::string chat_template = "auto";
+    ChoiceOrFile<ChatStyle> chat_template;
+    std::string chat_date;  ///< empty for today's
     double mask_rate = 0.15;
     std::optional<int64_t> mask_token;
     std::vector<std::string> skip_steps;

@@ -1,8 +1,9 @@
 #include "job/keys.hpp"
 
+#include <algorithm>
+
 #include "memory/chunk_search.hpp"
 #include "mesh/mesh.hpp"
-#include "pipeline/schedule.hpp"
 
 namespace weft {
 namespace {
@@ -12,11 +13,11 @@ constexpr double kMostRows = 1 << 24;
 constexpr double kHuge = 1e30;
 
 Key ranged(std::string name, Key::Field field, double least, double most, std::string meaning, std::string unset = {}) {
-  return {std::move(name), field, std::move(meaning), least, most, {}, std::move(unset)};
+  return {std::move(name), std::move(field), std::move(meaning), least, most, {}, std::move(unset)};
 }
 
-Key one_of(std::string name, Key::Field field, std::vector<std::string> choices, std::string meaning) {
-  return {std::move(name), field, std::move(meaning), 0, kHuge, std::move(choices)};
+Key one_of(std::string name, Choice field, Words choices, std::string meaning) {
+  return {std::move(name), std::move(field), std::move(meaning), 0, 0, std::move(choices)};
 }
 
 template <Spelled Enum>
@@ -44,16 +45,20 @@ Key optimizer_key(const OptimizerKind*& field, std::string meaning) {
 }
 
 Key plain(std::string name, Key::Field field, std::string meaning, std::string unset = {}) {
-  return ranged(std::move(name), field, 0, 0, std::move(meaning), std::move(unset));
+  return ranged(std::move(name), std::move(field), 0, 0, std::move(meaning), std::move(unset));
 }
 
-/// For a key that decides how or where the work is done, and not what is learned.
 Key neutral(Key key) {
-  key.changes_result = false;
+  key.is_neutral = true;
   return key;
 }
 
 }  // namespace
+
+bool Key::changes_result() const {
+  constexpr std::array kNeutralSections{"eval", "parallel", "memory", "output"};
+  return !is_neutral && std::ranges::count(kNeutralSections, section()) == 0;
+}
 
 std::vector<Key> keys_of(Job& job) {
   return {
@@ -86,9 +91,12 @@ std::vector<Key> keys_of(Job& job) {
             "For a classifier: the key or column of a row's second text, if it has one"),
       plain("data.label_column", &job.data.label_column,
             "The key or column of a row's label. With an empty name, a masked BERT ignores labels"),
-      one_of("data.chat_template", &job.data.chat_template, {"auto", "chatml", "llama3"},
-             "How chat rows are written out. auto follows the tokenizer"),
-
+      one_of(
+          "data.chat_template", &job.data.chat_template.choice,
+          "How chats are written out: by the model's own template, by plain ChatML or Llama 3, or by a file of Jinja",
+          &job.data.chat_template.file),
+      plain("data.chat_date", &job.data.chat_date,
+            "The date that a template prints, as 2026-01-31. Empty for the day on which the run began"),
       ranged("data.mask_rate", &job.data.mask_rate, 1e-6, 1,
              "For a masked model: the share of tokens that become targets, in rows without labels"),
       ranged("data.mask_token", &job.data.mask_token, 0, kMostRows, "For a masked model: the id that hides them",
@@ -136,11 +144,11 @@ std::vector<Key> keys_of(Job& job) {
       neutral(plain("train.hang_timeout", &job.train.hang_timeout,
                     "End the job if its ranks wait this long for one another. On GPUs, keep it above one pass's time")),
 
-      neutral(ranged("eval.every", &job.eval.every, 0, kMostSteps,
-                     "Steps between evaluations on data.eval; by default also at most an epoch's, if the run counts "
-                     "those. The last step always has one; 0 for that alone")),
-      neutral(ranged("eval.rows", &job.eval.rows, 0, kMostSteps,
-                     "Evaluate on a fixed, even sample of this many rows, and at least one of each source; 0 for all")),
+      ranged("eval.every", &job.eval.every, 0, kMostSteps,
+             "Steps between evaluations on data.eval; by default also at most an epoch's, if the run counts "
+             "those. The last step always has one; 0 for that alone"),
+      ranged("eval.rows", &job.eval.rows, 0, kMostSteps,
+             "Evaluate on a fixed, even sample of this many rows, and at least one of each source; 0 for all"),
 
       optimizer_key(
           job.optimizer.kind,
@@ -165,71 +173,71 @@ std::vector<Key> keys_of(Job& job) {
              "all after the warm-up; for wsd, a tenth of the steps"),
       ranged("optimizer.min_lr", &job.optimizer.min_lr, 0, kHuge, "The learning rate that the decay ends at"),
 
-      neutral(ranged("parallel.dp", &job.parallel.dp, 1, kMostRanks, "Data-parallel replicas", "the remaining ranks")),
-      neutral(ranged("parallel.tp", &job.parallel.tp, 1, kMostRanks, "Ranks that share each layer's tensors")),
-      neutral(ranged("parallel.pp", &job.parallel.pp, 1, kMostRanks, "Pipeline stages")),
-      neutral(plain("parallel.sequence", &job.parallel.sequence,
-                    "Shard norms and residuals along the sequence over tp, which saves memory at no more traffic")),
-      neutral(one_of("parallel.policy", &job.parallel.policy.choice,
-                     "How the model is sharded. default splits heads, the MLP's width and the vocabulary over tp; "
-                     "auto solves for the fastest use of tp; a policy file overrides the default",
-                     &job.parallel.policy.file)),
-      neutral(ranged("parallel.solver_seconds", &job.parallel.solver_seconds, 0, 1e6,
-                     "For auto: after this long, the best policy so far is taken")),
-      neutral(one_of("parallel.partition", &job.parallel.partition,
-                     "How layers are given to stages: by modelled time, number, parameters, markers or ranges; or cut "
-                     "between any ops, by time or parameters")),
-      neutral(plain("parallel.split_after", &job.parallel.split_after,
-                    "For customized: the layers that end stages, such as block.3", "a layer file's markers")),
-      neutral(plain("parallel.ranges", &job.parallel.ranges,
-                    "For explicit: each rank's half-open ranges of layers, as [[[0, 2]], [[2, 5]]]", "none")),
-      neutral(one_of("parallel.schedule", &job.parallel.schedule.choice,
-                     "The pipeline's order of passes, or a CSV file of your own", &job.parallel.schedule.file)),
-      neutral(ranged("parallel.virtual_stages", &job.parallel.virtual_stages, 1, 4096, "Stages for each pipeline rank",
-                     "2 for interleaved and zb-v, and otherwise 1")),
-      neutral(ranged(
+      ranged("parallel.dp", &job.parallel.dp, 1, kMostRanks, "Data-parallel replicas", "the remaining ranks"),
+      ranged("parallel.tp", &job.parallel.tp, 1, kMostRanks, "Ranks that share each layer's tensors"),
+      ranged("parallel.pp", &job.parallel.pp, 1, kMostRanks, "Pipeline stages"),
+      plain("parallel.sequence", &job.parallel.sequence,
+            "Shard norms and residuals along the sequence over tp, which saves memory at no more traffic"),
+      one_of("parallel.policy", &job.parallel.policy.choice,
+             "How the model is sharded. default splits heads, the MLP's width and the vocabulary over tp; "
+             "auto solves for the fastest use of tp; a policy file overrides the default",
+             &job.parallel.policy.file),
+      ranged("parallel.solver_seconds", &job.parallel.solver_seconds, 0, 1e6,
+             "For auto: after this long, the best policy so far is taken"),
+      one_of("parallel.partition", &job.parallel.partition,
+             "How layers are given to stages: by modelled time, number, parameters, markers or ranges; or cut "
+             "between any ops, by time or parameters"),
+      plain("parallel.split_after", &job.parallel.split_after,
+            "For customized: the layers that end stages, such as block.3", "a layer file's markers"),
+      plain("parallel.ranges", &job.parallel.ranges,
+            "For explicit: each rank's half-open ranges of layers, as [[[0, 2]], [[2, 5]]]", "none"),
+      one_of("parallel.schedule", &job.parallel.schedule.choice,
+             "The pipeline's order of passes, or a CSV file of your own", &job.parallel.schedule.file),
+      ranged("parallel.virtual_stages", &job.parallel.virtual_stages, 1, 4096, "Stages for each pipeline rank",
+             "2 for interleaved and zb-v, and otherwise 1"),
+      ranged(
           "parallel.zero", &job.parallel.zero, 0, 3,
           "What dp ranks share out: 1, the optimizer's state; 2, gradients too; 3, weights too. With 0, each holds all",
-          "1 if dp is above 1, and otherwise 0")),
-      neutral(ranged("parallel.zero_group", &job.parallel.zero_group, 1, kMostRanks,
-                     "How many neighbouring dp ranks share it out, such as those of a node. The groups replicate it",
-                     "all of dp")),
+          "1 if dp is above 1, and otherwise 0"),
+      ranged("parallel.zero_group", &job.parallel.zero_group, 1, kMostRanks,
+             "How many neighbouring dp ranks share it out, such as those of a node. The groups replicate it",
+             "all of dp"),
 
-      neutral(one_of("memory.recompute", &job.memory.recompute,
-                     "Activations to compute again rather than keep: all but those of products and attention; all but "
-                     "each layer's input; or the cheapest that fit the limit")),
-      neutral(one_of("memory.offload", &job.memory.offload,
-                     "State to keep in host memory or on disk: the optimizer's; weights and gradients too; or the "
-                     "least that fits the limit")),
-      neutral(plain("memory.offload_dir", &job.memory.offload_dir, "On CPUs, a folder on a local disk to offload to",
-                    "host memory")),
-      neutral(plain("memory.limit", &job.memory.limit,
-                    "What each rank may hold on its device. A job that needs more is refused",
-                    "90% of its share of the device")),
-      neutral(one_of("memory.chunk_search", &job.memory.chunk_search,
-                     "How parameters are packed into chunks: with the least padding; by count; or to move the fewest "
-                     "bytes within the limit")),
-      neutral(ranged("memory.split_number", &job.memory.split_number, 1, kMostRows, "For simple: how many chunks")),
-      neutral(ranged("memory.allocate_factor", &job.memory.allocate_factor, 0, kMostAllocateFactor,
-                     "For simple: blocks for each chunk")),
-      neutral(ranged("memory.blocks", &job.memory.blocks, 1, kMostRows,
-                     "The most blocks in each pool. It is raised to what one op needs", "as the search finds")),
+      one_of("memory.recompute", &job.memory.recompute,
+             "Activations to compute again rather than keep: all but those of products and attention; all but "
+             "each layer's input; or the cheapest that fit the limit"),
+      one_of("memory.offload", &job.memory.offload,
+             "State to keep in host memory or on disk: the optimizer's; weights and gradients too; or the "
+             "least that fits the limit"),
+      plain("memory.offload_dir", &job.memory.offload_dir, "On CPUs, a folder on a local disk to offload to",
+            "host memory"),
+      plain("memory.limit", &job.memory.limit,
+            "What each rank may hold on its device. A job that needs more is refused",
+            "90% of its share of the device"),
+      one_of("memory.chunk_search", &job.memory.chunk_search,
+             "How parameters are packed into chunks: with the least padding; by count; or to move the fewest "
+             "bytes within the limit"),
+      ranged("memory.split_number", &job.memory.split_number, 1, kMostRows, "For simple: how many chunks"),
+      ranged("memory.allocate_factor", &job.memory.allocate_factor, 0, kMostAllocateFactor,
+             "For simple: blocks for each chunk"),
+      ranged("memory.blocks", &job.memory.blocks, 1, kMostRows,
+             "The most blocks in each pool. It is raised to what one op needs", "as the search finds"),
 
-      neutral(plain("output.dir", &job.output.dir,
-                    "The run's folder. If it holds a checkpoint, the same command resumes", "required")),
-      neutral(ranged("output.checkpoint_every", &job.output.checkpoint_every, 0, kMostSteps,
-                     "Steps between checkpoints. The last step always writes one; 0 for that alone")),
-      neutral(ranged("output.checkpoint_minutes", &job.output.checkpoint_minutes, 0, 1e6,
-                     "Also save at least this often; 0 for never")),
-      neutral(ranged("output.keep", &job.output.keep, 1, kMostSteps,
-                     "How many checkpoints stay, beside the milestones and the best")),
-      neutral(ranged("output.keep_every", &job.output.keep_every, 0, kMostSteps,
-                     "Steps between milestones, which are saved and kept for good; 0 for none")),
-      neutral(plain("output.background", &job.output.background,
-                    "Save from a snapshot while training goes on, if memory allows one")),
-      neutral(plain("output.io_hints", &job.output.io_hints,
-                    R"(MPI-IO hints on how to stripe checkpoints, such as ["striping_factor=16"])",
-                    "a stripe for each GiB, up to 64")),
+      plain("output.dir", &job.output.dir, "The run's folder. If it holds a checkpoint, the same command resumes",
+            "required"),
+      ranged("output.checkpoint_every", &job.output.checkpoint_every, 0, kMostSteps,
+             "Steps between checkpoints. The last step always writes one; 0 for that alone"),
+      ranged("output.checkpoint_minutes", &job.output.checkpoint_minutes, 0, 1e6,
+             "Also save at least this often; 0 for never"),
+      ranged("output.keep", &job.output.keep, 1, kMostSteps,
+             "How many checkpoints stay, beside the milestones and the best"),
+      ranged("output.keep_every", &job.output.keep_every, 0, kMostSteps,
+             "Steps between milestones, which are saved and kept for good; 0 for none"),
+      plain("output.background", &job.output.background,
+            "Save from a snapshot while training goes on, if memory allows one"),
+      plain("output.io_hints", &job.output.io_hints,
+            R"(MPI-IO hints on how to stripe checkpoints, such as ["striping_factor=16"])",
+            "a stripe for each GiB, up to 64"),
   };
 }
 

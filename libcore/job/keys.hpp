@@ -30,10 +30,13 @@ struct Key {
   std::string meaning;
   double least = 0;
   double most = 0;
-  std::vector<std::string> choices = {};  ///< for a word; or for a flag or number of which only some values are built
+  std::vector<std::string> choices = {};  ///< of a Choice
   std::string unset = {};                 ///< what an absent value means, where there is no plain default
-  bool changes_result = true;             ///< so a resume with another value says so
+  bool is_neutral = false;                ///< it decides how or where the work is done, and not what is learned
 
+  [[nodiscard]] std::string section() const { return name.substr(0, name.find('.')); }
+  /// A resume with another value then says so. Some whole sections are neutral.
+  [[nodiscard]] bool changes_result() const;
   /// The value as TOML, or nothing where it is unset.
   [[nodiscard]] std::optional<std::string> text() const;
 };

@@ -2,6 +2,7 @@
 #include <bit>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/encoding.hpp"
 #include "base/text.hpp"
@@ -14,6 +15,7 @@ namespace {
 struct TomlText {
   using Text = std::optional<std::string>;
   const Words& choices;
+  bool makes_paths_absolute = false;
   Text operator()(const bool* value) const { return *value ? "true" : "false"; }
   Text operator()(const int64_t* value) const { return std::to_string(*value); }
   Text operator()(const std::optional<int64_t>* value) const { return *value ? (*this)(&**value) : std::nullopt; }
@@ -29,7 +31,8 @@ struct TomlText {
   Text operator()(const double* value) const { return fmt::format("{}", *value); }
   Text operator()(const std::string* value) const { return toml_string(*value); }
   Text operator()(const Path* value) const {
-    return value->empty() ? Text() : toml_string(path_as_text(value->string()));
+    if (value->empty()) return std::nullopt;
+    return toml_string(path_as_text((makes_paths_absolute ? std::filesystem::absolute(*value) : *value).string()));
   }
   Text operator()(const Choice& choice) const {
     return choice.names_file() ? (*this)(choice.file) : (*this)(&choices.at(choice.get()));
@@ -43,16 +46,14 @@ struct TomlText {
   Text operator()(const std::vector<Path>* paths) const {
     if (paths->size() < 2) return paths->empty() ? std::nullopt : (*this)(&paths->front());
     std::vector<std::string> items;
-    for (const Path& path : *paths) items.push_back(toml_string(path_as_text(path.string())));
+    for (const Path& path : *paths) items.push_back((*this)(&path).value());
     return "[" + join(items, ", ") + "]";
   }
 };
 
 std::string values_of(const Key& key) {
-  if (!key.choices.empty()) {
-    const auto* choice = std::get_if<Choice>(&key.field);
-    return "`" + join(key.choices, "`, `") + (choice != nullptr && choice->file != nullptr ? "`, or a path" : "`");
-  }
+  if (const auto* choice = std::get_if<Choice>(&key.field))
+    return "`" + join(key.choices, "`, `") + (choice->file != nullptr ? "`, or a path" : "`");
   if (std::holds_alternative<bool*>(key.field)) return "`true`, `false`";
   if (std::holds_alternative<std::vector<std::string>*>(key.field)) return "a list";
   if (std::holds_alternative<std::string*>(key.field)) return "a name";
@@ -80,23 +81,11 @@ std::string to_toml(const Job& job, Keys which) {
   std::string text;
   std::string section;
   for (const Key& key : keys_of(copy)) {
-    if (const auto* path = std::get_if<Path*>(&key.field); path != nullptr && !(*path)->empty()) {
-      **path = std::filesystem::absolute(**path);
-    }
-    if (const auto* choice = std::get_if<Choice>(&key.field); choice != nullptr && choice->names_file()) {
-      *choice->file = std::filesystem::absolute(*choice->file);
-    }
-    if (const auto* paths = std::get_if<std::vector<Path>*>(&key.field)) {
-      for (Path& path : **paths) path = std::filesystem::absolute(path);
-    }
-    const std::optional<std::string> value = key.text();
-    if (!value || (which == Keys::kSet && !job.places.contains(key.name))) continue;
-    const size_t dot = key.name.find('.');
-    if (key.name.substr(0, dot) != section) {
-      section = key.name.substr(0, dot);
+    const std::optional<std::string> value = std::visit(TomlText{key.choices, true}, key.field);
+    if (!value || (which == Keys::kSet && !job.sets(key.name))) continue;
+    if (std::exchange(section, key.section()) != key.section())
       text += fmt::format("{}[{}]\n", text.empty() ? "" : "\n", section);
-    }
-    text += fmt::format("{} = {}\n", key.name.substr(dot + 1), *value);
+    text += fmt::format("{} = {}\n", key.name.substr(section.size() + 1), *value);
   }
   return text;
 }
@@ -114,10 +103,8 @@ A key or value that is not listed here is refused. A job file may hold 1 MiB.
   Job defaults;
   std::string section;
   for (const Key& key : keys_of(defaults)) {
-    if (const std::string own = key.name.substr(0, key.name.find('.')); own != section) {
-      section = own;
+    if (std::exchange(section, key.section()) != key.section())
       page += fmt::format("\n## {}\n\n| key | values | default | meaning |\n| --- | --- | --- | --- |\n", section);
-    }
     const std::optional<std::string> value = key.text();
     page += fmt::format("| `{}` | {} | {} | {} |\n", key.name, values_of(key), value ? "`" + *value + "`" : key.unset,
                         key.meaning);

@@ -1,7 +1,6 @@
 #include "job/read.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
@@ -35,14 +34,12 @@ class Assigner {
   void operator()(bool* field) const {
     const std::string word = lower_case(single());
     if (word != "true" && word != "false") reject("must be true or false");
-    check_choice(word);
     *field = word == "true";
   }
   void operator()(int64_t* field) const {
     const std::optional<int64_t> count =
         given_.number != nullptr ? given_.number->value<int64_t>() : parse_count(single());
     if (!count) reject("must be a whole number");
-    check_choice(std::to_string(*count));
     check_range(static_cast<double>(*count));
     *field = *count;
   }
@@ -66,10 +63,7 @@ class Assigner {
     check_range(*number);
     *field = *number;
   }
-  void operator()(std::string* field) const {
-    check_choice(lower_case(single()));
-    *field = key_.choices.empty() ? single() : lower_case(single());
-  }
+  void operator()(std::string* field) const { *field = single(); }
   void operator()(Path* field) const { *field = path_of(single()); }
 
   /// A bare word is a file only if there is one, so that a misspelled choice is refused as that.
@@ -77,7 +71,7 @@ class Assigner {
     const std::string word = lower_case(single());
     const auto found = std::ranges::find(key_.choices, word);
     const bool is_file = found == key_.choices.end();
-    if (field.file == nullptr) check_choice(word);
+    if (is_file && field.file == nullptr) reject("is not available; use " + alternatives(key_.choices));
     if (is_file && word.find_first_of("./") == std::string::npos && !is_present(path_of(single())))
       reject(fmt::format("is not available; use {} or a file", join(key_.choices, ", ")));
     field.set(is_file ? 0 : found - key_.choices.begin());
@@ -126,11 +120,6 @@ class Assigner {
     return given_.items.front();
   }
 
-  void check_choice(const std::string& word) const {
-    if (key_.choices.empty() || std::ranges::count(key_.choices, word) > 0) return;
-    reject("is not available; use " + alternatives(key_.choices));
-  }
-
   void check_range(double value) const {
     if (value < key_.least) reject(fmt::format("is too small; use at least {}", key_.least));
     if (value > key_.most) reject(fmt::format("is too large; use at most {}", key_.most));
@@ -173,14 +162,21 @@ void assign(Job& job, const std::string& name, const Given& given) {
   const std::vector<Key> keys = keys_of(job);
   const auto key = std::ranges::find(keys, name, &Key::name);
   if (key == keys.end()) {
-    std::vector<std::string> names;
-    names.reserve(keys.size());
-    for (const Key& known : keys) names.push_back(known.name);
+    std::vector<std::string> names(keys.size());
+    std::ranges::transform(keys, names.begin(), &Key::name);
     refuse("{}: unknown key {}; the nearest is {}", given.place, excerpt(name), nearest_name(name, names));
   }
   std::visit(Assigner(*key, given), key->field);
   job.places[name] = given.place;
   if (name == "model.path") look_in_hub_cache(given.items.front(), job.model.path, job.model.path_advice);
+  if (name == "data.train" || name == "data.eval") {
+    std::vector<Path>& paths = name == "data.train" ? job.data.train : job.data.eval;
+    for (auto path = paths.begin(); const std::string& item : given.items) {
+      if (item.empty()) continue;
+      if (!is_present(*path)) *path = find_in_hub_cache(item, HubKind::kDataSet).value_or(*path);
+      ++path;
+    }
+  }
   if (name == "model.tokenizer")
     look_in_hub_cache(given.items.front(), job.model.tokenizer, job.model.tokenizer_advice);
 }
@@ -231,6 +227,8 @@ Job parse_job(const std::string& text, const Path& file, const FlagValues& flags
       job.reject(key.name, "is not set; add it to the job, or pass --" + key.name);
   }
   choose_length(job, flags);
+  if (!job.data.chat_date.empty() && !parse_date(job.data.chat_date))
+    job.reject("data.chat_date", "must be a date, such as 2026-01-31");
   skipped_steps(job);
   source_weights(job);
   for (const std::string& hint : job.output.io_hints) {
@@ -248,9 +246,8 @@ Job parse_job(const std::string& text, const Path& file, const FlagValues& flags
   if (job.optimizer.warmup > 1 && std::floor(job.optimizer.warmup) != job.optimizer.warmup)
     job.reject("optimizer.warmup",
                "is neither a whole number of steps nor a share below 1; use one such as 100 or 0.03");
-  if (job.optimizer.schedule != RateSchedule::kConstant && job.optimizer.min_lr > job.optimizer.lr) {
+  if (job.optimizer.schedule != RateSchedule::kConstant && job.optimizer.min_lr > job.optimizer.lr)
     job.reject("optimizer.min_lr", fmt::format("is above optimizer.lr = {}; lower it", job.optimizer.lr));
-  }
   return job;
 }
 

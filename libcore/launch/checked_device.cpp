@@ -28,18 +28,16 @@ std::unique_ptr<Device> make_checked_device(const World& world, const Program& p
     }
   };
 
-  std::optional<std::string> fault = fault_in(compare_products);
-  if (!fault) {
+  const std::optional<std::string> in_products = fault_in(compare_products);
+  std::optional<std::string> fault = in_products ? in_products : fault_in(compare_attention);
+  if (fault && !in_products && target.cudnn) {
+    notices.push_back(
+        fmt::format("the self-test failed with cuDNN: {}; weft's own attention runs instead, and is "
+                    "slower. Another version of cuDNN may pass",
+                    *fault));
+    target.cudnn = false;
+    device = make(target);
     fault = fault_in(compare_attention);
-    if (fault && target.cudnn) {
-      notices.push_back(
-          fmt::format("the self-test failed with cuDNN: {}; weft's own attention runs instead, and is "
-                      "slower. Another version of cuDNN may pass",
-                      *fault));
-      target.cudnn = false;
-      device = make(target);
-      fault = fault_in(compare_attention);
-    }
   }
   if (fault) {
     throw SharedFailure(fmt::format("the GPU fails its self-test: {}; check the card, its driver and "

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/clock.hpp"
-#include "base/text.hpp"
 #include "kernels/cpu/cpu_device.hpp"
 #include "optimizer/adamw.hpp"
 #include "probe/machine.hpp"
@@ -57,15 +56,10 @@ Cluster measure_gpus(const World& world, const Hardware& hardware, const std::ve
   constexpr int64_t kCopiedBytes = 64 << 20;
   const Target target{hardware.resources().threads, DeviceKind::kCuda};
   const NodeLimits& node = hardware.node();
-  Cluster cluster{hardware.gpu()->name,
-                  "the launch's profile",
-                  true,
-                  0,
-                  usable_cores(node),
-                  node.memory,
-                  DeviceKind::kCuda,
-                  hardware.gpu()->total_bytes,
-                  hardware.gpu()->capability};
+  Cluster cluster{hardware.gpu()->name, "the launch's profile", true, 0, usable_cores(node), node.memory};
+  cluster.device = DeviceKind::kCuda;
+  cluster.gpu_memory = hardware.gpu()->total_bytes;
+  cluster.capability = hardware.gpu()->capability;
   const std::unique_ptr<Device> device = hardware.make_device(target);
   world.together([&] {
     for (const DType precision : precisions) {
@@ -76,10 +70,9 @@ Cluster measure_gpus(const World& world, const Hardware& hardware, const std::ve
     }
     const Memory on_device = device->allocate(kCopiedBytes);
     const Memory on_host = device->allocate_host(kCopiedBytes);
-    cluster.offload_bandwidth = kCopiedBytes / seconds_of(*device, 4, [&] {
-                                  device->upload(Stream::kCompute, {on_device.get()},
-                                                 {static_cast<const std::byte*>(on_host.get()), kCopiedBytes});
-                                });
+    const std::span bytes(static_cast<const std::byte*>(on_host.get()), kCopiedBytes);
+    const auto upload = [&] { device->upload(Stream::kCompute, {on_device.get()}, bytes); };
+    cluster.offload_bandwidth = kCopiedBytes / seconds_of(*device, 4, upload);
     const Rates host = measure_rates(*make_cpu_device(target.threads), {target.threads}, DType::kF32, 1).rates;
     cluster.host_bandwidth = host.op_bandwidths.at(std::string(AdamW::kName));
   });

@@ -145,10 +145,10 @@ void Hardware::check_gpu_memory(const PlannedJob& planned, std::optional<int64_t
 }
 
 void Hardware::check_memory(const PlannedJob& planned) const {
-  const int stage = planned.training.mesh.coordinate(world_.rank(), kPipelineAxis);
+  const int pp_rank = planned.training.mesh.coordinate(world_.rank(), kPipelineAxis);
   if (gpu_) check_gpu_memory(planned, std::nullopt);
-  const int64_t own = gpu_ ? planned.training.pp_ranks[stage].pool(Pool::kStore).bytes() + planned.snapshot_bytes()
-                           : planned.held_bytes(stage);
+  const int64_t own = gpu_ ? planned.training.pp_ranks[pp_rank].pool(Pool::kStore).bytes() + planned.snapshot_bytes()
+                           : planned.held_bytes(pp_rank);
   int64_t on_node = 0;
   for (const auto& rank : world_.gather_on_node({own})) on_node += rank.at(0);
   world_.together([&] {

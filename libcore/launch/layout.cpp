@@ -3,7 +3,6 @@
 #include "base/atomic_file.hpp"
 #include "base/json.hpp"
 #include "base/random.hpp"
-#include "base/text.hpp"
 #include "checkpoint/run_folder.hpp"
 #include "job/keys.hpp"
 #include "job/read.hpp"
@@ -25,6 +24,7 @@ std::string premises_of(const Job& job, const Config& config, const Resources& r
         key == "train.precision")
       text += fmt::format("\n{} {} {}", key, value.value_or(""), job.places.contains(key));
   }
+  if (job.optimizer.kind != optimizer_kinds().data()) text += job.optimizer.kind->name;
   return fmt::format("{:016x}", hash_name(text));
 }
 

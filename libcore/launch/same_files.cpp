@@ -63,6 +63,7 @@ void add_tokenizer(const Path& place, Manifest& files) {
 Manifest model_files(const Job& job) {
   Manifest files;
   add_if_present("parallel.policy:", job.parallel.policy.file, files);
+  add_if_present("data.chat_template:", job.data.chat_template.file, files);
   add_if_present("parallel.schedule:", job.parallel.schedule.file, files);
   const Path& model = job.model.path;
   if (!is_present(model)) return files;

@@ -9,7 +9,8 @@
 
 namespace weft {
 
-/// Runs each kind of product that the stage has, shrunk, on both devices. Returns the first disagreement, in words.
+/// Runs each kind of product that the pipeline rank has, shrunk, on both devices. Returns the first disagreement, in
+/// words.
 std::optional<std::string> compare_products(const PipelineRank& pp_rank, const Target& target, Device& device,
                                             Device& cpu);
 

@@ -187,14 +187,12 @@ class RankChunker {
     std::map<int, int> item_of;
     for (const ChunkPlan& own : public_) {
       const int index = own.parameters.front();
-      const int kind = kinds
-                           .try_emplace({usages_[index].kind, usages_[index].stage, own.offload,
-                                         usages_[index].is_solitary ? index : kNone},
-                                        kinds.size())
-                           .first->second;
+      const Usage& usage = usages_[index];
+      const std::tuple key(usage.kind, usage.stage, own.offload, usage.is_solitary ? index : kNone);
+      const int kind = kinds.try_emplace(key, kinds.size()).first->second;
       for (const int member : own.parameters) item_of[member] = count_of(problem.items);
       problem.items.push_back({room(own.parameters), kind, {own.pools_weights, own.pools_gradients}});
-      problem.element_bytes[kWeightPool] = size_of(usages_[index].dtype);
+      problem.element_bytes[kWeightPool] = size_of(usage.dtype);
     }
     add_passes(item_of, problem);
     return problem;

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/tensor_type.hpp"
+#include "base/lists.hpp"
 
 namespace weft {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/tensor_type.hpp"
+#include "base/lists.hpp"
 
 namespace weft {
 namespace {

@@ -35,7 +35,7 @@ struct Layout {
 };
 
 /// One step. Without a collective it is a slice.
-struct Move {
+struct LayoutMove {
   std::optional<CollectiveKind> collective;
   AxisSet axes = 0;
 };
@@ -64,26 +64,27 @@ class LayoutMoves {
   void for_each(const Layout& from, const Visit& visit) const {
     const AxisSet all = (1U << sizes_.size()) - 1;
     for_each_axis(all & ~from.splitting & ~from.partial, [&](int axis) {
-      for_each_placing(from, 1U << axis, 0, 0, [&](const Layout& to) { visit(Move{std::nullopt, 1U << axis}, to); });
+      for_each_placing(from, 1U << axis, 0, 0,
+                       [&](const Layout& to) { visit(LayoutMove{std::nullopt, 1U << axis}, to); });
     });
     for (AxisSet axes = from.partial; axes != 0; axes = (axes - 1) & from.partial) {
       Layout reduced = from;
       reduced.partial &= ~axes;
-      visit(Move{CollectiveKind::kAllReduce, axes}, reduced);
+      visit(LayoutMove{CollectiveKind::kAllReduce, axes}, reduced);
       for_each_placing(reduced, axes, 0, 0,
-                       [&](const Layout& to) { visit(Move{CollectiveKind::kReduceScatter, axes}, to); });
+                       [&](const Layout& to) { visit(LayoutMove{CollectiveKind::kReduceScatter, axes}, to); });
     }
     for_each_gathering(from, 0, 0, [&](const Layout& gathered, unsigned gathered_dims) {
       const AxisSet axes = from.splitting & ~gathered.splitting;
       if (axes == 0) return;
-      visit(Move{CollectiveKind::kAllGather, axes}, gathered);
+      visit(LayoutMove{CollectiveKind::kAllGather, axes}, gathered);
       for_each_placing(gathered, axes, gathered_dims, 0,
-                       [&](const Layout& to) { visit(Move{CollectiveKind::kAllToAll, axes}, to); });
+                       [&](const Layout& to) { visit(LayoutMove{CollectiveKind::kAllToAll, axes}, to); });
     });
     Layout whole;
     whole.partial = from.partial;
     for_each_like(from, whole, all & ~from.partial, 0, [&](const Layout& to) {
-      if (const AxisSet axes = moved_axes(from, to); axes != 0) visit(Move{CollectiveKind::kPermute, axes}, to);
+      if (const AxisSet axes = moved_axes(from, to); axes != 0) visit(LayoutMove{CollectiveKind::kPermute, axes}, to);
     });
   }
 

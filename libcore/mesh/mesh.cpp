@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/tensor_type.hpp"
 #include "base/text.hpp"
 
 namespace weft {
@@ -36,11 +35,7 @@ Mesh Mesh::with_axis_split(std::string_view name, int outer) const {
 }
 
 Axes Mesh::axes_named(std::string_view name) const {
-  Axes named;
-  for (int i = 0; i < count_of(axes_); ++i) {
-    if (axes_[i].name == name || axes_[i].whole_name() == name) named.push_back(i);
-  }
-  return named;
+  return axes_where([&](const MeshAxis& axis) { return axis.name == name || axis.whole_name() == name; });
 }
 
 int Mesh::axis(std::string_view name) const {
@@ -81,20 +76,8 @@ int Mesh::moved(int rank, const Axes& axes, int coordinate) const {
   return rank;
 }
 
-Axes Mesh::axes_with(bool MeshAxis::* role) const {
-  Axes axes;
-  for (int i = 0; i < count_of(axes_); ++i) {
-    if (axes_[i].*role) axes.push_back(i);
-  }
-  return axes;
-}
-
 Axes Mesh::stage_axes() const {
-  Axes axes;
-  for (int i = 0; i < count_of(axes_); ++i) {
-    if (axes_[i].name != kPipelineAxis && axes_[i].size > 1) axes.push_back(i);
-  }
-  return axes;
+  return axes_where([](const MeshAxis& axis) { return axis.name != kPipelineAxis && axis.size > 1; });
 }
 
 std::string Mesh::names(const Axes& axes) const {

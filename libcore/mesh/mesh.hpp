@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/lists.hpp"
+
 namespace weft {
 
 inline constexpr std::string_view kPipelineAxis = "pp";
@@ -51,6 +53,14 @@ class Mesh {
 
   [[nodiscard]] const std::vector<MeshAxis>& axes() const { return axes_; }
   [[nodiscard]] int axis(std::string_view name) const;
+  template <class Test>
+  [[nodiscard]] Axes axes_where(const Test& test) const {
+    Axes found;
+    for (int i = 0; i < count_of(axes_); ++i) {
+      if (std::invoke(test, axes_[i])) found.push_back(i);
+    }
+    return found;
+  }
   /// The axis, its parts, or nothing.
   [[nodiscard]] Axes axes_named(std::string_view name) const;
   /// Whether its axes have only their numbers for names.
@@ -69,8 +79,8 @@ class Mesh {
   /// The same along several axes, the first of which is the slowest.
   [[nodiscard]] int moved(int rank, const Axes& axes, int coordinate) const;
 
-  [[nodiscard]] Axes batch_axes() const { return axes_with(&MeshAxis::splits_batch); }
-  [[nodiscard]] Axes zero_axes() const { return axes_with(&MeshAxis::shares_state); }
+  [[nodiscard]] Axes batch_axes() const { return axes_where(&MeshAxis::splits_batch); }
+  [[nodiscard]] Axes zero_axes() const { return axes_where(&MeshAxis::shares_state); }
   /// How many groups of ranks take rows of their own, and which of them a rank is in.
   [[nodiscard]] int replicas() const { return size(batch_axes()); }
   [[nodiscard]] int replica_of(int rank) const { return coordinate(rank, batch_axes()); }
@@ -81,7 +91,6 @@ class Mesh {
 
  private:
   [[nodiscard]] int stride(int axis) const;
-  [[nodiscard]] Axes axes_with(bool MeshAxis::* role) const;
 
   std::vector<MeshAxis> axes_;
 };

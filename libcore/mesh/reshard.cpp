@@ -16,26 +16,14 @@ namespace {
 /// A few seconds' work, and about a hundred times what four axes on four dimensions take.
 constexpr int64_t kMostMoves = 20'000'000;
 
-Axes axes_over_one(const Mesh& mesh) {
-  Axes axes;
-  for (int axis = 0; axis < count_of(mesh.axes()); ++axis) {
-    if (mesh.axes()[axis].size > 1) axes.push_back(axis);
-  }
-  return axes;
-}
-
-std::vector<int> sizes_of(const Mesh& mesh, const Axes& axes) {
-  std::vector<int> sizes;
-  for (const int axis : axes) sizes.push_back(mesh.axes()[axis].size);
-  return sizes;
-}
-
 /// Dijkstra's search over layouts.
 class Search {
  public:
   /// `axes` are those that it may use.
   Search(const Mesh& mesh, Axes axes, const TensorType& type)
-      : axes_(std::move(axes)), type_(type), moves_(type.shape, sizes_of(mesh, axes_)) {
+      : axes_(std::move(axes)),
+        type_(type),
+        moves_(type.shape, transformed(axes_, [&](int axis) { return mesh.axes()[axis].size; })) {
     for (AxisSet set = 0; set < 1U << axes_.size(); ++set) {
       groups_.push_back({mesh.size(mesh_axes(set)), slowest_link(mesh, mesh_axes(set))});
     }
@@ -56,7 +44,7 @@ class Search {
       if (cost > visits_[index].cost) continue;
       const Layout layout = visits_[index].layout;
       if (arrives(layout)) return route_to(index, goal);
-      moves_.for_each(layout, [&, cost = cost, index = index](const Move& move, const Layout& next) {
+      moves_.for_each(layout, [&, cost = cost, index = index](const LayoutMove& move, const Layout& next) {
         ++tried;
         const double total = cost + seconds_of(move, layout) + step_penalty_;
         if (total >= best) return;
@@ -72,7 +60,7 @@ class Search {
   static constexpr int kStart = -1;
   struct Visit {
     Layout layout;
-    Move move;
+    LayoutMove move;
     int previous;
     double cost;
   };
@@ -89,12 +77,12 @@ class Search {
     open_.emplace(visit.cost, entry->second);
   }
 
-  [[nodiscard]] double bytes_of(const Move& move, const Layout& from) const {
+  [[nodiscard]] double bytes_of(const LayoutMove& move, const Layout& from) const {
     if (!move.collective) return 0;
     return bytes_received(*move.collective, groups_[move.axes].first, whole_bytes_ / groups_[from.splitting].first);
   }
 
-  [[nodiscard]] double seconds_of(const Move& move, const Layout& from) const {
+  [[nodiscard]] double seconds_of(const LayoutMove& move, const Layout& from) const {
     return move.collective ? groups_[move.axes].second.seconds(bytes_of(move, from)) : 0;
   }
 
@@ -106,7 +94,7 @@ class Search {
     }
     while (visits_[index].previous != kStart) {
       const Visit& end = visits_[index];
-      Move move = end.move;
+      LayoutMove move = end.move;
       // Slices in a row are one.
       for (index = end.previous;
            !move.collective && visits_[index].previous != kStart && !visits_[index].move.collective;) {
@@ -178,11 +166,9 @@ const Route& ReshardPlanner::route(const TensorType& type, const ShardSpec& from
   if (const auto known = routes_.find(key); known != routes_.end()) return known->second;
   for (const ShardSpec* spec : {&from, &to}) local_shape(type.shape, *spec, mesh_);
   // Stages hold different tensors, so no step may cross them.
-  const bool has_stages = !mesh_.axes_named(kPipelineAxis).empty();
-  Axes axes = has_stages ? mesh_.stage_axes() : axes_over_one(mesh_);
-  for (const int axis : without(axes_over_one(mesh_), axes)) {
-    if (from.uses(axis) || to.uses(axis)) axes = axes_over_one(mesh_);
-  }
+  const Axes all = mesh_.axes_where([](const MeshAxis& axis) { return axis.size > 1; });
+  const Axes crossing = without(all, mesh_.stage_axes());
+  Axes axes = from.uses_any(crossing) || to.uses_any(crossing) ? all : mesh_.stage_axes();
   if (count_of(axes) > kMostReshardAxes || type.rank() > kMostReshardDims) {
     refuse("resharding takes up to {} mesh axes of size over 1, and {} dimensions, but this has {} and {}; merge some",
            kMostReshardAxes, kMostReshardDims, axes.size(), type.rank());
@@ -196,12 +182,9 @@ const Route& ReshardPlanner::gradient_route(const TensorType& type, const ShardS
 
 std::vector<double> ReshardPlanner::edge_seconds(const TensorType& type, std::span<const ShardSpec> produced,
                                                  const ShardSpec& needed, bool with_backward) {
-  std::vector<double> seconds;
-  for (const ShardSpec& spec : produced) {
-    seconds.push_back(route(type, spec, needed).seconds() +
-                      (with_backward ? gradient_route(type, spec, needed).seconds() : 0));
-  }
-  return seconds;
+  return transformed(produced, [&](const ShardSpec& spec) {
+    return route(type, spec, needed).seconds() + (with_backward ? gradient_route(type, spec, needed).seconds() : 0);
+  });
 }
 
 }  // namespace weft

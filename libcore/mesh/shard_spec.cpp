@@ -46,11 +46,9 @@ Shape shard_origin(const Shape& local, const ShardSpec& spec, const Mesh& mesh, 
 }
 
 std::string to_string(const ShardSpec& spec, const Mesh& mesh) {
-  std::vector<std::string> dims;
-  dims.reserve(spec.dims.size());
-  for (const Axes& axes : spec.dims) {
-    dims.push_back(axes.empty() ? "R" : (mesh.is_numbered() ? "S" + join(axes, "") : mesh.names(axes)));
-  }
+  const std::vector<std::string> dims = transformed(spec.dims, [&](const Axes& axes) {
+    return axes.empty() ? "R" : (mesh.is_numbered() ? "S" + join(axes, "") : mesh.names(axes));
+  });
   if (spec.partial.empty()) return join(dims, ",");
   return join(dims, ",") + "+P" + (mesh.is_numbered() ? join(spec.partial, "") : "(" + mesh.names(spec.partial) + ")");
 }

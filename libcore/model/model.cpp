@@ -39,25 +39,18 @@ std::vector<LayerSpec> transformer_layers(int64_t blocks, decltype(LayerSpec::bu
 ModelSpec describe_model(const Config& config) { return describe_model(config, {}); }
 
 ModelSpec describe_model(const Config& config, const LayerTypes& types) {
-  if (config.is_layer_file()) {
-    ModelSpec model = describe_layer_file(config, types);
-    model.family = "layer file";
-    return model;
-  }
+  if (config.is_layer_file()) return describe_layer_file(config, types);
   struct Family {
-    const char* model_type;
+    std::string model_type;
     ModelSpec (*describe)(const Config&);
   };
-  constexpr std::array kFamilies{
+  const std::array families{
 #define WEFT_EACH(name) Family{#name, describe_##name},
 #include "families.inc"
 #undef WEFT_EACH
   };
-  std::vector<std::string> names;
-  names.reserve(kFamilies.size());
-  for (const Family& family : kFamilies) names.emplace_back(family.model_type);
   if (!config.has("model_type")) config.reject("model_type", "is missing; name the family, such as \"llama\"");
-  const Family& family = kFamilies.at(config.choice("model_type", names));
+  const Family& family = families.at(config.choice("model_type", transformed(families, &Family::model_type)));
 
   config.allow_only("quantization_config");
   config.allow_only("pruned_heads", {"{}"});

@@ -107,28 +107,29 @@ Axes carried_over(const Axes& axes, const Mesh& from, const Mesh& to) {
   return carried;
 }
 
-bool matches_either_name(const std::string& pattern, const Parameter& parameter) {
-  return matches(pattern, parameter.name) || matches(pattern, parameter.storage.name);
-}
-
-/// For each parameter, the last line that matches it, or null.
-std::vector<const PolicyLine*> match_lines(const Policy& policy, const Graph& graph) {
-  std::vector<const PolicyLine*> lines(graph.parameters.size());
-  for (const PolicyLine& line : policy.overrides) {
-    bool matches_any = false;
+/// For each of the things with these names, the last line that `fits` it, or null.
+template <class Fits>
+std::vector<const PolicyLine*> match_lines(const std::vector<PolicyLine>& written,
+                                           const std::vector<std::string>& names, std::string_view noun,
+                                           std::string_view advice, const Fits& fits) {
+  std::vector<const PolicyLine*> lines(names.size());
+  for (const PolicyLine& line : written) {
     for (size_t i = 0; i < lines.size(); ++i) {
-      if (!matches_either_name(line.key, graph.parameters[i])) continue;
-      lines[i] = &line;
-      matches_any = true;
+      if (fits(line.key, i)) lines[i] = &line;
     }
-    if (matches_any) continue;
-    std::vector<std::string> names;
-    names.reserve(lines.size());
-    for (const Parameter& parameter : graph.parameters) names.push_back(parameter.name);
-    refuse("{}: the pattern \"{}\" matches no parameter; the nearest name is {}, and * stands for any text", line.place,
-           excerpt(line.key), nearest_name(line.key, names));
+    if (std::ranges::find(lines, &line) != lines.end()) continue;
+    refuse("{}: the pattern \"{}\" matches no {}; the nearest name is {}, and {}", line.place, excerpt(line.key), noun,
+           nearest_name(line.key, names), advice);
   }
   return lines;
+}
+
+std::vector<const PolicyLine*> lines_of_parameters(const Policy& policy, const std::vector<Parameter>& parameters) {
+  const auto fits = [&](const std::string& pattern, size_t i) {
+    return matches(pattern, parameters[i].name) || matches(pattern, parameters[i].storage.name);
+  };
+  return match_lines(policy.overrides, transformed(parameters, &Parameter::name), "parameter", "* stands for any text",
+                     fits);
 }
 
 FactorAxes axes_of_op(const PolicyLine& line, const Graph& graph, const Node& node, const Mesh& mesh) {
@@ -163,29 +164,15 @@ FactorAxes axes_of_op(const PolicyLine& line, const Graph& graph, const Node& no
 
 void add_ops(const Policy& policy, const Graph& graph, const Mesh& mesh, Sharding& sharding) {
   if (policy.ops.empty()) return;
-  std::vector<std::string> names;
-  names.reserve(graph.nodes.size());
-  for (const Node& node : graph.nodes) names.push_back(graph.name_of(node));
-  std::map<size_t, const PolicyLine*> lines;
-  for (const PolicyLine& line : policy.ops) {
-    bool matches_any = false;
-    for (size_t i = 0; i < names.size(); ++i) {
-      if (!matches(line.key, names[i])) continue;
-      lines[i] = &line;
-      matches_any = true;
-    }
-    if (!matches_any) {
-      refuse(
-          "{}: the pattern \"{}\" matches no op; the nearest name is {}, and weft-train --dump lists them in "
-          "2-plan.txt",
-          line.place, excerpt(line.key), nearest_name(line.key, names));
-    }
-  }
-  for (const auto& [index, line] : lines) {
+  const auto names = transformed(graph.nodes, [&](const Node& node) { return graph.name_of(node); });
+  const auto fits = [&](const std::string& pattern, size_t i) { return matches(pattern, names[i]); };
+  const auto lines = match_lines(policy.ops, names, "op", "weft-train --dump lists them in 2-plan.txt", fits);
+  for (size_t index = 0; index < lines.size(); ++index) {
+    if (lines[index] == nullptr) continue;
     const Node& node = graph.nodes[index];
     const std::string subject = fmt::format("{} ({})", names[index], node.op->name());
     FactorAxes& axes = sharding.axes_of_unit[node.unit] =
-        at_line(*line, subject, [&, &own = *line] { return axes_of_op(own, graph, node, mesh); });
+        at_line(*lines[index], subject, [&] { return axes_of_op(*lines[index], graph, node, mesh); });
     for (auto& [factor, split] : axes) split = carried_over(split, mesh, sharding.mesh);
   }
 }
@@ -226,11 +213,9 @@ int64_t Policy::vocabulary_multiple(const Mesh& mesh) const {
 int64_t Policy::sequence_multiple(const Mesh& mesh) const { return mesh.size(sequence_axes(sequence, mesh)); }
 
 Sharding apply_policy(const Policy& policy, const Graph& graph, const Mesh& mesh) {
-  Sharding sharding{mesh, {}, {}, {}, {}};
-  for (const Parameter& parameter : graph.parameters) {
-    sharding.parameter_specs.push_back(ShardSpec::whole(count_of(parameter.dims)));
-  }
-  const std::vector<const PolicyLine*> lines = match_lines(policy, graph);
+  const auto whole = [](const Parameter& parameter) { return ShardSpec::whole(count_of(parameter.dims)); };
+  Sharding sharding{mesh, transformed(graph.parameters, whole), {}, {}, {}};
+  const std::vector<const PolicyLine*> lines = lines_of_parameters(policy, graph.parameters);
   for (const ShardingRule& rule : policy.rules) {
     const Shape sizes = sizes_under(rule, graph);
     const int parts = mesh.size(rule.axis);

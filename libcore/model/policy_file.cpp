@@ -1,6 +1,5 @@
 
 #include "base/error.hpp"
-#include "base/text.hpp"
 #include "base/toml.hpp"
 #include "mesh/notation.hpp"
 #include "model/policy.hpp"

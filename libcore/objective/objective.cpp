@@ -31,9 +31,7 @@ const Objective& objective_named(std::string_view name) {
 }
 
 std::vector<std::string> objective_words(std::string_view Objective::Facts::* word) {
-  std::vector<std::string> words;
-  for (const Objective* objective : all_objectives()) words.emplace_back(objective->facts.*word);
-  return words;
+  return transformed(all_objectives(), [&](const Objective* own) { return std::string(own->facts.*word); });
 }
 
 void Objective::write_inputs(const Row& row, const InputSink& put) const {

@@ -6,14 +6,13 @@ namespace weft {
 
 /// (masters, first moments, second moments, gradients, the model's sum of squared gradients) -> the first three,
 /// updated in place[, the masters rounded to bf16]. It clips as it reads.
-struct AdamW final : Op {
+struct AdamW final : NamedOp<AdamW> {
   static constexpr std::string_view kName = "adamw";
   OptimizerOptions options;
   bool rounds;
 
   AdamW(const OptimizerOptions& own, bool with_bf16_copy) : options(own), rounds(with_bf16_copy) {}
 
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] std::string attributes() const override { return options.weight_decay > 0 ? "decay" : ""; }
   [[nodiscard]] Signature signature(const Types& /*inputs*/) const override {
     return {{"n", "n", "n", "n", ""},

@@ -12,33 +12,31 @@ namespace weft {
 
 /// (momenta, gradients, the model's sum of squared gradients) -> the first two, in place. It clips the gradient, moves
 /// the momentum towards it, and then moves the gradient towards the new momentum.
-struct MuonMomentum final : Op {
+struct MuonMomentum final : NamedOp<MuonMomentum> {
   static constexpr std::string_view kName = "muon_momentum";
   float momentum, clip;
 
   explicit MuonMomentum(const OptimizerOptions& options)
       : momentum(static_cast<float>(options.momentum)), clip(static_cast<float>(options.clip)) {}
 
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] Signature signature(const Types& /*inputs*/) const override {
     return {{"n", "n", ""}, {"n", "n"}, {DType::kF32, DType::kF32}};
   }
 };
 
 /// (x, the sum of its squares) -> x over its norm, in `precision`.
-struct MuonNormalize final : Op {
+struct MuonNormalize final : NamedOp<MuonNormalize> {
   static constexpr std::string_view kName = "muon_normalize";
   static constexpr double kLeastNorm = 1e-7;
   DType precision;
 
   explicit MuonNormalize(DType dtype) : precision(dtype) {}
 
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] Signature signature(const Types& /*inputs*/) const override { return {{"n", ""}, {"n"}, {precision}}; }
 };
 
 /// (a square matrix G, its square) -> a I + b G + c G G.
-struct MuonPolynomial final : Op {
+struct MuonPolynomial final : NamedOp<MuonPolynomial> {
   static constexpr std::string_view kName = "muon_polynomial";
   float a, b, c;
 
@@ -48,7 +46,6 @@ struct MuonPolynomial final : Op {
         b(static_cast<float>(-4.7750 * scale)),
         c(static_cast<float>(2.0315 * scale)) {}
 
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] Signature signature(const Types& inputs) const override {
     return {{"ij", "ij"}, {"ij"}, {inputs.at(0).dtype}};
   }
@@ -56,14 +53,13 @@ struct MuonPolynomial final : Op {
 
 /// (masters, directions, the model's sum of squared gradients) -> the masters, decayed and moved against the directions
 /// in place[, and rounded to bf16].
-struct MuonStep final : Op {
+struct MuonStep final : NamedOp<MuonStep> {
   static constexpr std::string_view kName = "muon_step";
   float weight_decay;
   bool rounds;
 
   MuonStep(double decay, bool with_bf16_copy) : weight_decay(static_cast<float>(decay)), rounds(with_bf16_copy) {}
 
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] Signature signature(const Types& /*inputs*/) const override {
     return {{"n", "n", ""}, std::vector<std::string>(rounds ? 2 : 1, "n"), {DType::kF32, DType::kBF16}};
   }

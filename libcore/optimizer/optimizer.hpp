@@ -46,7 +46,7 @@ class MatrixRule : public UpdateRule {
  public:
   /// Turns the gradient, in place, into what is transformed.
   [[nodiscard]] virtual Compute prepare(const UpdateOperands& operands) const = 0;
-  /// In place, on an fp32 matrix whose rows and columns may be in any order. It may add scratch buffers to the stage.
+  /// In place, on an fp32 matrix whose rows and columns may be in any order. It may add scratch buffers to `pp_rank`.
   [[nodiscard]] virtual InstructionList transform(const Operand& matrix, DType precision,
                                                   PipelineRank& pp_rank) const = 0;
 };

@@ -17,10 +17,7 @@ char letter_of(const Action& pass) { return kLetters.at(static_cast<size_t>(pass
 /// For each stage, whether it is the second, fourth and so on of its rank.
 std::vector<bool> alternate_stages(const Schedule& schedule) {
   std::vector<int> seen(schedule.passes.size());
-  std::vector<bool> alternates;
-  alternates.reserve(schedule.stages());
-  for (const int rank : schedule.rank_of_stage) alternates.push_back(seen[rank]++ % 2 == 1);
-  return alternates;
+  return transformed(schedule.rank_of_stage, [&](int rank) { return seen[rank]++ % 2 == 1; });
 }
 
 int64_t end_of(const std::vector<Played>& all) { return std::ranges::max(all, {}, &Played::end).end; }

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/error.hpp"
-#include "base/tensor_type.hpp"
+#include "base/lists.hpp"
 
 namespace weft {
 namespace {

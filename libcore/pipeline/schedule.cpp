@@ -124,10 +124,7 @@ Schedule merged_onto(const std::vector<int>& rank_of_stage, const Schedule& apar
 }  // namespace
 
 Words words_of(ScheduleKind /*any*/) {
-  Words names;
-  names.reserve(kSchedules.size());
-  for (const Named& schedule : kSchedules) names.emplace_back(schedule.name);
-  return names;
+  return transformed(kSchedules, [](const Named& schedule) { return std::string(schedule.name); });
 }
 
 int usual_virtual_stages(ScheduleKind schedule) { return named(schedule).virtual_stages; }

@@ -46,7 +46,7 @@ class ScheduleReader {
   }
 
   void read_row(std::string text, int line) {
-    std::erase_if(text, [](char letter) { return letter == '"'; });
+    std::erase(text, '"');
     std::vector<std::string> cells = split(text, ",;\t ");
     std::erase(cells, "");
     if (cells.empty()) return;

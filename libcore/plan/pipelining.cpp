@@ -2,23 +2,12 @@
 
 #include <algorithm>
 
-#include "base/error.hpp"
 #include "base/text.hpp"
 #include "pipeline/schedule.hpp"
 #include "target/unit_costs.hpp"
 
 namespace weft {
 namespace {
-
-/// The first unit of each layer, and then the number of units.
-Cuts layer_starts(const Graph& graph) {
-  Cuts starts;
-  for (int layer = 0; layer <= count_of(graph.layers); ++layer) {
-    starts.push_back(
-        static_cast<int>(std::ranges::lower_bound(graph.layer_of_unit, layer) - graph.layer_of_unit.begin()));
-  }
-  return starts;
-}
 
 std::vector<int64_t> by_layer(const std::vector<int64_t>& by_unit, const Graph& graph) {
   std::vector<int64_t> sums(graph.layers.size());
@@ -201,8 +190,8 @@ void plan_pipeline(const ResolvedJob& job, const Graph& graph, Plan& plan) {
   }
 
   if (!cuts_inside_layers(parallel.partition)) {
-    const Cuts starts = layer_starts(graph);
-    for (int& cut : cuts) cut = starts[cut];
+    const std::vector<int>& layer_of = graph.layer_of_unit;
+    for (int& cut : cuts) cut = static_cast<int>(std::ranges::lower_bound(layer_of, cut) - layer_of.begin());
   }
   plan.stage_of_unit.clear();
   for (int stage = 0; stage + 1 < count_of(cuts); ++stage) plan.stage_of_unit.resize(cuts[stage + 1], stage);

@@ -63,7 +63,6 @@ Cluster measure_cpus(const NodeLimits& limits, const std::vector<DType>& precisi
   constexpr double kTrafficOfAByte = 7;
   Cluster cluster{processor_name(), "this machine's profile", true, 0, usable_cores(limits), limits.memory};
   cluster.efficiency.overlap = 0;
-  cluster.product_scaling = cluster.bandwidth_scaling = 1;
   const auto cores =
       static_cast<int>(std::max<int64_t>(1, std::min({cluster.node_cores, int64_t{most_cores}, limits.memory >> 30})));
   const int threads = std::min(cores, kMostThreads);

@@ -106,7 +106,6 @@ Timings time_trial(const Trial& trial, Device& device, const Target& target, DTy
 
   // The first step touches the pages, so it counts only if it is too slow to repeat. Of the others, each instruction's
   // mean counts, without its slowest.
-
   std::vector<std::vector<double>> seconds;
   for (int64_t step = 1; step <= steps + 1; ++step) {
     fill_rows(executor, trial, step);

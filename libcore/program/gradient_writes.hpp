@@ -12,7 +12,7 @@ struct GradientWrite {
   int first, end;  ///< among the chunk's parameters
 };
 
-/// For each of the stage's lists, in order.
+/// For each of the pipeline rank's lists, in order.
 std::vector<std::vector<GradientWrite>> gradient_writes(const PipelineRank& pp_rank);
 
 }  // namespace weft

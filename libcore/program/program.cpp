@@ -7,13 +7,6 @@
 namespace weft {
 namespace {
 
-Types types_of(const std::vector<Operand>& operands) {
-  Types types;
-  types.reserve(operands.size());
-  for (const Operand& operand : operands) types.push_back(operand.type);
-  return types;
-}
-
 OperandRefs operands_in(const Instruction& instruction, bool reads, bool writes) {
   constexpr size_t kUsuallyEnough = 12;
   OperandRefs all;
@@ -48,11 +41,11 @@ std::vector<int> slotted_pools(const PipelineRank& pp_rank, const InstructionLis
   return {pools.begin(), pools.end()};
 }
 
-template <class AnyStage>
-auto lists_of(AnyStage& stage) {
-  std::vector<decltype(&stage.update)> lists;
-  for (auto& own : stage.stages) lists.insert(lists.end(), {&own.forward, &own.backward, &own.weights});
-  lists.insert(lists.end(), {&stage.update, &stage.chunk_ops});
+template <class AnyRank>
+auto lists_of(AnyRank& pp_rank) {
+  std::vector<decltype(&pp_rank.update)> lists;
+  for (auto& stage : pp_rank.stages) lists.insert(lists.end(), {&stage.forward, &stage.backward, &stage.weights});
+  lists.insert(lists.end(), {&pp_rank.update, &pp_rank.chunk_ops});
   return lists;
 }
 
@@ -60,9 +53,7 @@ auto lists_of(AnyStage& stage) {
 
 std::vector<int> Group::ranks_with(const Mesh& mesh, int rank) const {
   const int pipeline = mesh.axis(kPipelineAxis);
-  std::vector<int> ranks;
-  ranks.reserve(pp_ranks.size());
-  for (const int stage : pp_ranks) ranks.push_back(mesh.moved(rank, pipeline, stage));
+  std::vector<int> ranks = transformed(pp_ranks, [&](int pp_rank) { return mesh.moved(rank, pipeline, pp_rank); });
   if (pp_ranks.empty()) ranks.push_back(rank);
   if (std::ranges::count(ranks, rank) == 0) return {};
   for (const int axis : axes) {
@@ -111,9 +102,6 @@ Operand Chunk::own_part(const Operand& whole) const {
   return part;
 }
 
-Types Compute::input_types() const { return types_of(inputs); }
-Types Compute::output_types() const { return types_of(outputs); }
-
 OperandRefs reads_of(const Instruction& instruction) { return operands_in(instruction, true, false); }
 OperandRefs writes_of(const Instruction& instruction) { return operands_in(instruction, false, true); }
 OperandRefs operands_of(const Instruction& instruction) { return operands_in(instruction, true, true); }
@@ -123,13 +111,23 @@ Operand PipelineRank::add_buffer(std::string name, Pool pool, TensorType type, S
   return {count_of(buffers) - 1, 0, std::move(type), std::move(spec)};
 }
 
-int PipelineRank::owner_of(int virtual_stage) const {
-  return static_cast<int>(std::ranges::lower_bound(stages, virtual_stage, {}, &Stage::index) - stages.begin());
+int PipelineRank::owner_of(int stage) const {
+  return static_cast<int>(std::ranges::lower_bound(stages, stage, {}, &Stage::index) - stages.begin());
 }
 
 std::vector<const InstructionList*> PipelineRank::lists() const { return lists_of(*this); }
 
 std::vector<InstructionList*> PipelineRank::lists() { return lists_of(*this); }
+
+std::vector<int> PipelineRank::read_counts() const {
+  std::vector<int> counts(buffers.size());
+  for (const InstructionList* list : lists()) {
+    for (const Instruction& instruction : *list) {
+      for (const Operand& operand : reads_of(instruction)) ++counts[operand.buffer];
+    }
+  }
+  return counts;
+}
 
 int PipelineRank::list_of(const Action& action) const {
   if (action.kind == ActionKind::kUpdate) return 3 * count_of(stages);
@@ -143,17 +141,14 @@ int64_t PipelineRank::offset_of(const Operand& operand, int microbatch) const {
 }
 
 std::vector<std::vector<int>> PipelineRank::slotted_pools_by_action() const {
-  std::vector<std::vector<int>> by_list;
-  for (const InstructionList* list : lists()) by_list.push_back(slotted_pools(*this, *list));
-  std::vector<std::vector<int>> by_action;
-  by_action.reserve(timeline.size());
-  for (const Action& action : timeline) {
-    by_action.push_back(action.runs_instructions() ? by_list.at(list_of(action))
-                                                   : std::vector{pool_index(action.pool, owner_of(action.stage))});
+  const auto by_list = transformed(lists(), [&](const InstructionList* list) { return slotted_pools(*this, *list); });
+  return transformed(timeline, [&](const Action& action) {
+    if (action.runs_instructions()) return by_list.at(list_of(action));
+    std::vector touched{pool_index(action.pool, owner_of(action.stage))};
     if (action.kind == ActionKind::kHandOver)
-      by_action.back().push_back(pool_index(action.other_pool(), owner_of(action.other_stage())));
-  }
-  return by_action;
+      touched.push_back(pool_index(action.other_pool(), owner_of(action.other_stage())));
+    return touched;
+  });
 }
 
 int Program::group(const Group& wanted) {

@@ -64,8 +64,8 @@ struct Compute {
   std::vector<Operand> addends = {};  ///< for each output, present or not; or empty
   Operand workspace = {};
 
-  [[nodiscard]] Types input_types() const;
-  [[nodiscard]] Types output_types() const;
+  [[nodiscard]] Types input_types() const { return transformed(inputs, &Operand::type); }
+  [[nodiscard]] Types output_types() const { return transformed(outputs, &Operand::type); }
 };
 
 /// Some of the ranks along ZeRO's axes: `size` ranks, `stride` apart.
@@ -96,9 +96,9 @@ struct Collective {
   int group = kNone;
   Operand input;
   Operand output;
+  std::string purpose = {};  ///< these two are for people
+  std::string layer = {};
   std::vector<int> sources = {};  ///< of a permutation: for each place in the group, the place that it receives from
-  std::string layer = {};         ///< these two are for people
-  std::string purpose = {};
 };
 
 /// Between the arena and the store, either way. With no `from`, it writes zeros into the arena.
@@ -119,7 +119,8 @@ OperandRefs operands_of(const Instruction& instruction);
 /// A pipeline rank's shard of one parameter, as the passes see it.
 struct ParameterShard {
   Parameter parameter;
-  bool is_home = true;  ///< false for a tied weight's replica on a later stage, which is neither counted nor saved
+  bool is_home =
+      true;  ///< false for a tied weight's replica on a later pipeline rank, which is neither counted nor saved
   int chunk = 0;
   int64_t first = 0;  ///< its first element's place in the chunk
   Operand weight = {};
@@ -230,12 +231,14 @@ struct PipelineRank {
   [[nodiscard]] bool is_stored(const Operand& operand) const {
     return operand.present() && pool_of(operand) == Pool::kStore;
   }
-  /// The place in `virtuals` of a stage that this rank has.
-  [[nodiscard]] int owner_of(int virtual_stage) const;
+  /// The place in `stages` of a stage that this rank has.
+  [[nodiscard]] int owner_of(int stage) const;
   /// Three for each virtual stage, and then the update and the chunk ops.
   [[nodiscard]] std::vector<const InstructionList*> lists() const;
   [[nodiscard]] std::vector<InstructionList*> lists();
-  /// The place among those of what a pass or the update runs.
+  /// For each buffer, how often their instructions read it.
+  [[nodiscard]] std::vector<int> read_counts() const;
+  /// The place among the lists of what a pass or the update runs.
   [[nodiscard]] int list_of(const Action& action) const;
   [[nodiscard]] const PoolLayout& pool(Pool which, int owner = 0) const { return pools.at(pool_index(which, owner)); }
   /// Where the operand starts in the arena or the store, on the first rank of a ZeRO group.

@@ -7,8 +7,8 @@ namespace weft {
 /// Checks that every operand fits its buffer and its op, and is written before it is read.
 void verify_instructions(const Program& program);
 
-/// Runs the stages' timelines together, treating each send as a rendezvous. Checks that they end, that every pass runs
-/// once and after its inputs arrive, and that both ends of each message and collective agree.
+/// Runs the pipeline ranks' timelines together, treating each send as a rendezvous. Checks that they end, that every
+/// pass runs once and after its inputs arrive, and that both ends of each message and collective agree.
 void verify_timelines(const Program& program);
 
 /// Checks that a chunk has a block, and its weights are there, whenever it is used, that nothing touches what a started

@@ -34,7 +34,7 @@ std::string_view shape_fault(const Instruction& instruction, const Program& prog
   return "";
 }
 
-void verify_stage(const PipelineRank& pp_rank, const Program& program) {
+void verify_instructions_of(const PipelineRank& pp_rank, const Program& program) {
   std::vector<bool> written(pp_rank.buffers.size());
   for (const InstructionList* list : pp_rank.lists()) {
     for (size_t i = 0; i < written.size(); ++i) {
@@ -67,7 +67,7 @@ void verify_stage(const PipelineRank& pp_rank, const Program& program) {
 }  // namespace
 
 void verify_instructions(const Program& program) {
-  for (const PipelineRank& pp_rank : program.pp_ranks) verify_stage(pp_rank, program);
+  for (const PipelineRank& pp_rank : program.pp_ranks) verify_instructions_of(pp_rank, program);
 }
 
 }  // namespace weft

@@ -43,7 +43,7 @@ class Traffic {
     for (const Touch& touch : touches) {
       Use& use = buffers_[touch.buffer];
       if (std::ranges::any_of(use.started, [&](const auto& other) { return touch.clashes(other.second); }))
-        return "touches what a started chore is using";
+        return "touches what a started chunk op is using";
       if (!holds_blocks(pp_rank_.buffers[touch.buffer].pool)) continue;
       if (use.block == kNone) return "uses a chunk that has no block";
       const bool holds_weights = pp_rank_.buffers[touch.buffer].pool == Pool::kWeightBlocks;
@@ -103,9 +103,7 @@ class Traffic {
 
 void verify_moves_of(const PipelineRank& pp_rank, const Program& program) {
   const std::vector<const InstructionList*> lists = pp_rank.lists();
-  std::vector<std::vector<std::vector<Touch>>> touches;
-  touches.reserve(lists.size());
-  for (const InstructionList* list : lists) touches.push_back(touches_of(pp_rank, *list));
+  const auto touches = transformed(lists, [&](const InstructionList* list) { return touches_of(pp_rank, *list); });
   Traffic traffic(pp_rank);
   MoveCursor moves(pp_rank);
   for (int action = 0; action < count_of(pp_rank.timeline); ++action) {

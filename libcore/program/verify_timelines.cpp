@@ -139,7 +139,7 @@ std::vector<Meeting> meetings_of(const Program& program, int rank) {
         terms.insert(terms.end(), {order, bytes});
       meetings.push_back({{std::min(rank, action.peer), std::max(rank, action.peer)}, terms, i});
     }
-    if (action.kind != ActionKind::kUpdate) continue;  // no other list has a collective across stages
+    if (action.kind != ActionKind::kUpdate) continue;  // no other list has a collective across pipeline ranks
     for (const Instruction& instruction : pp_rank.update) {
       const auto* collective = std::get_if<Collective>(&instruction);
       if (collective == nullptr || program.groups.at(collective->group).pp_ranks.empty()) continue;

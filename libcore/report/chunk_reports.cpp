@@ -9,26 +9,26 @@
 namespace weft {
 namespace {
 
-/// What a rank of the stage receives in a step for its chunks, and what it copies to and from its store.
+/// What a rank receives in a step for its chunks, and what it copies to and from its store.
 struct Traffic {
   int64_t gathered = 0, reduced = 0, copied = 0;
 };
 
 Traffic traffic_of(const PipelineRank& pp_rank, const Program& program) {
   Traffic traffic;
-  const auto add = [&](const Instruction& chunk_op) {
+  const auto add = [&](const Instruction& chunk_op, bool may_be_of_weights) {
     if (const auto* copy = std::get_if<Copy>(&chunk_op))
       traffic.copied += copy->from.present() ? copy->to.type.bytes() : 0;
     const auto* collective = std::get_if<Collective>(&chunk_op);
     if (collective == nullptr || collective->input.buffer == pp_rank.totals.buffer) return;
-    (collective->kind == CollectiveKind::kAllGather ? traffic.gathered : traffic.reduced) +=
+    (may_be_of_weights && collective->kind == CollectiveKind::kAllGather ? traffic.gathered : traffic.reduced) +=
         std::llround(bytes_received(collective->kind, program.group_size(collective->group),
                                     static_cast<double>(collective->input.type.bytes())));
   };
   for (const Move& move : pp_rank.moves) {
-    if (move.kind == MoveKind::kStart) add(pp_rank.chunk_ops[move.subject]);
+    if (move.kind == MoveKind::kStart) add(pp_rank.chunk_ops[move.subject], true);
   }
-  std::ranges::for_each(pp_rank.update, add);
+  for (const Instruction& instruction : pp_rank.update) add(instruction, false);
   return traffic;
 }
 
@@ -36,7 +36,7 @@ std::string span_of(const std::vector<std::string>& names) {
   return names.size() < 3 ? join(names, ", ") : fmt::format("{} to {} ({})", names.front(), names.back(), names.size());
 }
 
-Report stage_report(const PipelineRank& pp_rank, const StatePlan& state, const Program& program) {
+Report pp_rank_report(const PipelineRank& pp_rank, const StatePlan& state, const Program& program) {
   Table table{{"chunk", "elements", "shards", "pooled", "offloaded", "parameters"}};
   Json chunks = Json::array();
   Json groups = Json::array();
@@ -130,7 +130,7 @@ Report chunks_report(const PlannedJob& planned) {
                                  counted(program.zero_group, "rank"), to_string(planned.job.memory.chunk_search));
   Json stages = Json::array();
   for (int index = 0; index < count_of(program.pp_ranks); ++index) {
-    const Report own = stage_report(program.pp_ranks[index], planned.plan.state[index], program);
+    const Report own = pp_rank_report(program.pp_ranks[index], planned.plan.state[index], program);
     text += fmt::format("\nstage {}\n{}", index, own.text);
     stages.push_back(own.json);
   }

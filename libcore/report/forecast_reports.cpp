@@ -116,8 +116,7 @@ Table time_table(const PlannedJob& planned, const Forecast& forecast) {
   Table table{{"stage", "compute", "communication", "bubble", "layers"}};
   for (size_t index = 0; index < forecast.simulation.pp_ranks.size(); ++index) {
     const RankTimes& times = forecast.simulation.pp_ranks[index];
-    std::vector<std::string> spans;
-    for (const Stage& own : planned.training.pp_ranks[index].stages) spans.push_back(own.layers_text());
+    const auto spans = transformed(planned.training.pp_ranks[index].stages, &Stage::layers_text);
     table.push_back({std::to_string(index), format_seconds(times.compute), format_seconds(times.communication),
                      format_seconds(times.bubble), join(spans, "; ")});
   }

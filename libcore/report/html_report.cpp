@@ -30,7 +30,7 @@ svg { width: 100%; font-size: 12px } div { overflow-x: auto }
 
 constexpr std::array kPassColours{"#5b9bd5", "#58b368", "#58b368", "#f2a65a", "#9b72c9"};
 
-std::string colour_of(int stage) { return fmt::format("hsl({},55%,55%)", (210 + stage * 47) % 360); }
+std::string colour_of(int pp_rank) { return fmt::format("hsl({},55%,55%)", (210 + pp_rank * 47) % 360); }
 
 std::string html_table(const Table& table) {
   std::string html = "<div><table>";
@@ -61,26 +61,27 @@ std::string time_axis(double seconds, double y) {
   return body + "\n";
 }
 
-/// A row for each stage, with a cell for each of its first ranks.
+/// A row for each pipeline rank, with a cell for each of its first ranks.
 std::string mesh_section(const Mesh& mesh, const Cluster& cluster) {
   constexpr int kMostShown = 48;
-  const int stages = mesh.size(kPipelineAxis);
-  const int ranks = mesh.ranks() / stages;
+  const int pp_ranks = mesh.size(kPipelineAxis);
+  const int ranks = mesh.ranks() / pp_ranks;
   const int replica = ranks / mesh.replicas();
   const int64_t node = cluster.ranks_on_node(mesh.ranks());
   std::string body;
-  for (int stage = 0; stage < std::min(stages, kMostRows); ++stage) {
-    body += fmt::format(R"(<text x="0" y="{}">stage {}</text>)", 18 * stage + 12, stage);
+  for (int pp_rank = 0; pp_rank < std::min(pp_ranks, kMostRows); ++pp_rank) {
+    body += fmt::format(R"(<text x="0" y="{}">stage {}</text>)", 18 * pp_rank + 12, pp_rank);
     double x = kLeft;
     for (int place = 0; place < std::min(ranks, kMostShown); ++place, x += 15) {
-      const int rank = stage * ranks + place;
+      const int rank = pp_rank * ranks + place;
       if (place > 0 && rank % node == 0) x += 4;
       body += fmt::format(
           R"(<rect x="{}" y="{}" width="14" height="14" fill="{}" opacity="{}"><title>rank {}: node {}, replica {}</title></rect>)",
-          x, 18 * stage, colour_of(stage), place / replica % 2 == 0 ? 1.0 : 0.5, rank, rank / node, place / replica);
+          x, 18 * pp_rank, colour_of(pp_rank), place / replica % 2 == 0 ? 1.0 : 0.5, rank, rank / node,
+          place / replica);
     }
     if (ranks > kMostShown)
-      body += fmt::format(R"(<text x="{}" y="{}">and {} more</text>)", x + 4, 18 * stage + 12,
+      body += fmt::format(R"(<text x="{}" y="{}">and {} more</text>)", x + 4, 18 * pp_rank + 12,
                           with_commas(ranks - kMostShown));
     body += "\n";
   }
@@ -88,23 +89,23 @@ std::string mesh_section(const Mesh& mesh, const Cluster& cluster) {
              "<h2>Mesh</h2>\n<p>{}, on {}. A cell is a rank, shades tell replicas apart, and a gap is a node's "
              "edge.</p>\n",
              as_xml_text(to_string(mesh)), counted(ceil_div(mesh.ranks(), node), "node")) +
-         svg("The mesh", 18.0 * std::min(stages, kMostRows), body);
+         svg("The mesh", 18.0 * std::min(pp_ranks, kMostRows), body);
 }
 
 std::string timeline_section(const Program& program, const Simulation& simulation) {
   constexpr double kRow = 22;
   const double scale = kWidth / simulation.seconds;
-  const int stages = std::min(count_of(program.pp_ranks), kMostRows);
+  const int pp_ranks = std::min(count_of(program.pp_ranks), kMostRows);
   std::string body;
-  for (int stage = 0; stage < stages; ++stage) {
-    const double y = kRow * stage;
+  for (int pp_rank = 0; pp_rank < pp_ranks; ++pp_rank) {
+    const double y = kRow * pp_rank;
     body +=
         fmt::format(R"(<text x="0" y="{}">stage {}</text><rect x="{}" y="{}" width="{}" height="19" fill="#eceff3"/>)",
-                    y + 14, stage, kLeft, y, kWidth);
-    const Timeline& timeline = program.pp_ranks[stage].timeline;
+                    y + 14, pp_rank, kLeft, y, kWidth);
+    const Timeline& timeline = program.pp_ranks[pp_rank].timeline;
     double drawn_to = 0;
     for (size_t i = 0; i < timeline.size(); ++i) {
-      const TimeSpan& span = simulation.pp_ranks[stage].actions[i];
+      const TimeSpan& span = simulation.pp_ranks[pp_rank].actions[i];
       // Passes that are too thin to see take turns, which bounds the page's size.
       if (!timeline[i].runs_instructions() || span.end * scale < drawn_to + 0.5) continue;
       const double start = std::min(span.start * scale, span.end * scale - 0.5);
@@ -119,7 +120,7 @@ std::string timeline_section(const Program& program, const Simulation& simulatio
   return "<h2>Timeline of a step</h2>\n<p>" + key(kPassColours[0], "forward") + key(kPassColours[1], "backward") +
          (program.splits_backward ? key(kPassColours[3], "weights' gradients") : "") +
          key(kPassColours[4], "update, with the wait for other stages") + key("#eceff3", "waiting") + "</p>\n" +
-         svg("The timeline", kRow * stages + 18, body + time_axis(simulation.seconds, kRow * stages + 12));
+         svg("The timeline", kRow * pp_ranks + 18, body + time_axis(simulation.seconds, kRow * pp_ranks + 12));
 }
 
 /// The bytes in use during each action of the timeline.
@@ -142,7 +143,7 @@ std::vector<int64_t> bytes_in_use(const PipelineRank& pp_rank, int64_t held) {
 
 std::string memory_section(const PlannedJob& planned, const Simulation& simulation) {
   constexpr double kHeight = 240;
-  const int stages = count_of(planned.training.pp_ranks);
+  const int pp_ranks = count_of(planned.training.pp_ranks);
   const int64_t limit = planned.job.memory.limit.bytes.value_or(0);
   const bool shows_limit = limit < 4 * planned.peak_bytes();
   const double top = 1.05 * static_cast<double>(std::max(planned.peak_bytes(), shows_limit ? limit : 0));
@@ -156,26 +157,27 @@ std::string memory_section(const PlannedJob& planned, const Simulation& simulati
   if (shows_limit)
     body +=
         fmt::format(R"(<path d="M{} {:.1f}h{}" stroke="#c0392b" stroke-dasharray="6 4"/>)", kLeft, y_of(limit), kWidth);
-  std::set<int> shown{0, stages / 3, 2 * stages / 3, stages - 1};
-  for (int stage = 0; stage < stages; ++stage) {
-    if (planned.held_bytes(stage) < planned.peak_bytes()) continue;
-    shown.insert(stage);
+  std::set<int> shown{0, pp_ranks / 3, 2 * pp_ranks / 3, pp_ranks - 1};
+  for (int pp_rank = 0; pp_rank < pp_ranks; ++pp_rank) {
+    if (planned.held_bytes(pp_rank) < planned.peak_bytes()) continue;
+    shown.insert(pp_rank);
     break;
   }
   std::string keys = shows_limit ? key("#c0392b", "limit") : "";
-  for (const int stage : shown) {
-    const std::vector<int64_t> bytes = bytes_in_use(planned.training.pp_ranks[stage], planned.held_bytes(stage));
+  for (const int pp_rank : shown) {
+    const std::vector<int64_t> bytes = bytes_in_use(planned.training.pp_ranks[pp_rank], planned.held_bytes(pp_rank));
     std::string path = fmt::format("M{} {:.1f}", kLeft, y_of(bytes[0]));
     double drawn_to = 0;
     int64_t most = 0;
     for (size_t i = 0; i + 1 < bytes.size(); ++i) {
       most = std::max(most, bytes[i]);
-      const double x = simulation.pp_ranks[stage].actions[i].end / simulation.seconds * kWidth;
+      const double x = simulation.pp_ranks[pp_rank].actions[i].end / simulation.seconds * kWidth;
       if (x >= drawn_to + 0.5)
         path += fmt::format("V{:.1f}H{:.1f}", y_of(std::exchange(most, 0)), kLeft + (drawn_to = x));
     }
-    body += fmt::format("<path d=\"{}\" fill=\"none\" stroke=\"{}\" stroke-width=\"1.5\"/>\n", path, colour_of(stage));
-    keys += key(colour_of(stage), fmt::format("stage {}", stage));
+    body +=
+        fmt::format("<path d=\"{}\" fill=\"none\" stroke=\"{}\" stroke-width=\"1.5\"/>\n", path, colour_of(pp_rank));
+    keys += key(colour_of(pp_rank), fmt::format("stage {}", pp_rank));
   }
   return "<h2>Memory over a step</h2>\n<p>What is in use of a rank's arena, which is allocated once." + keys +
          "</p>\n" + svg("Memory over a step", kHeight + 32, body);

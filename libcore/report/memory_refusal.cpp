@@ -1,5 +1,4 @@
 
-#include "base/error.hpp"
 #include "base/text.hpp"
 #include "memory/usage.hpp"
 #include "report/memory_reports.hpp"

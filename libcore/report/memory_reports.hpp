@@ -6,7 +6,7 @@
 
 namespace weft {
 
-/// Where the bytes of each stage's ranks go.
+/// Where the bytes of a rank at each place along pp go.
 Table memory_table(const PlannedJob& planned);
 
 /// Refuses a job that does not fit its memory.limit, with that table and the settings that would fit. `asked` is the

@@ -1,6 +1,5 @@
 #include <numeric>
 
-#include "base/error.hpp"
 #include "base/text.hpp"
 #include "pipeline/drawing.hpp"
 #include "pipeline/play.hpp"
@@ -72,8 +71,8 @@ Report schedule_report(const Schedule& schedule, int columns) {
   double bubble = 0;
   for (const RankSummary& rank : summarise(schedule)) {
     bubble = std::max(bubble, rank.bubble());
-    std::vector<std::string> passes;
-    for (const Action& pass : schedule.passes[table.size() - 1]) passes.push_back(to_string(pass));
+    const auto passes =
+        transformed(schedule.passes[table.size() - 1], [](const Action& pass) { return to_string(pass); });
     table.push_back({std::to_string(table.size() - 1), std::to_string(rank.idle), std::to_string(rank.span),
                      fmt::format("{:.1f}%", 100 * rank.bubble()), fmt::format("{:.4g}", rank.peak_activations),
                      fmt::format("{:.4g}", rank.peak_awaiting)});

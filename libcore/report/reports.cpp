@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "base/error.hpp"
 #include "base/text.hpp"
 #include "program/print.hpp"
 #include "report/table.hpp"
@@ -19,15 +18,12 @@ void add_parameters(const Program& program, Report& report) {
   Table table{{"parameter", "stage", "dimensions", "spec", "local shape"}};
   for (int index = 0; index < count_of(program.pp_ranks); ++index) {
     for (const ParameterShard& shard : program.pp_ranks[index].parameters) {
-      std::vector<std::string> names;
-      names.reserve(shard.parameter.dims.size());
-      for (const NamedSize& dim : shard.parameter.dims) names.push_back(dim.name);
       const std::string spec = to_string(shard.weight.spec, program.mesh);
       table.push_back({shard.parameter.name, std::to_string(index), shard.parameter.dimensions_text(), spec,
                        to_string(shard.weight.type.shape)});
       report.json["parameters"].push_back({{"name", shard.parameter.name},
                                            {"stage", index},
-                                           {"dimensions", names},
+                                           {"dimensions", transformed(shard.parameter.dims, &NamedSize::name)},
                                            {"shape", shard.parameter.shape()},
                                            {"spec", spec},
                                            {"local_shape", shard.weight.type.shape}});

@@ -76,7 +76,6 @@ Request request_for(const PlannedJob& planned, const Forecast& known, const Clus
   constexpr double kLongestMinutes = 5e6;
   const Job& job = planned.job;
   const int ranks = planned.plan.mesh.ranks();
-  const int64_t nodes = ceil_div(ranks, cluster.ranks_on_node(ranks));
   const int64_t neighbours = cluster.ranks_on_node(ranks);
   // Beside what is planned, a rank has its libraries, and a GPU's has CUDA's and NCCL's.
   const int64_t planned_bytes = cluster.has_gpus() ? known.host_bytes : neighbours * planned.peak_bytes();
@@ -94,12 +93,9 @@ Request request_for(const PlannedJob& planned, const Forecast& known, const Clus
   const double minutes =
       std::min({std::ceil(needed / 60), std::floor(site.most_seconds.value_or(INFINITY) / 60), kLongestMinutes});
   const double warning = std::min({60 + 2.5 * save + 1.5 * known.step_seconds(), minutes * 60 / 4, 65535.0});
-  return {nodes,
-          neighbours,
-          planned.plan.target.threads,
-          ceil_div(std::min(memory, cluster.node_memory / 20 * 19), 1 << 20),
-          static_cast<int64_t>(minutes),
-          static_cast<int64_t>(warning)};
+  return {ceil_div(ranks, neighbours),   neighbours,
+          planned.plan.target.threads,   ceil_div(std::min(memory, cluster.node_memory / 20 * 19), 1 << 20),
+          static_cast<int64_t>(minutes), static_cast<int64_t>(warning)};
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "runtime/executor.hpp"
 
 #include <algorithm>
+#include <array>
 #include <thread>
 #include <utility>
 
@@ -9,11 +10,6 @@
 #include "graph/ops/attention.hpp"
 
 namespace weft {
-namespace {
-
-constexpr std::array kPassNames{"forward", "backward", "inputs", "weights", "update"};
-
-}  // namespace
 
 Executor::Executor(const Program& program, int rank, Arena& arena, Transport* transport)
     : program_(program),
@@ -30,9 +26,7 @@ Executor::Executor(const Program& program, int rank, Arena& arena, Transport* tr
       touched_(pp_rank_.slotted_pools_by_action()),
       channels_(pp_rank_.pools.size()),
       block_of_buffer_(pp_rank_.buffers.size()),
-      overlaps_collectives_(std::ranges::any_of(pp_rank_.chunk_ops, [](const Instruction& chunk_op) {
-        return std::holds_alternative<Collective>(chunk_op);
-      })) {
+      overlaps_collectives_(has_collectives(pp_rank_.chunk_ops)) {
   if (arena.bytes() < pp_rank_.arena_bytes) fail("the arena is smaller than its program needs");
   if (transport == nullptr && program.mesh.ranks() > 1) fail("a program for several ranks needs a transport");
   if (transport != nullptr) transport->open_groups(program, rank);
@@ -181,6 +175,7 @@ void Executor::run_instruction(const Instruction& instruction, Prepared& prepare
 }
 
 void Executor::run_list(int place, const StepScalars& scalars) {
+  constexpr std::array kPassNames{"forward", "backward", "inputs", "weights", "update"};
   const Action& action = pp_rank_.timeline[place];
   const NamedRange range(device_, kPassNames.at(static_cast<size_t>(action.kind)));
   const int index = pp_rank_.list_of(action);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <chrono>
 #include <map>
 #include <optional>
@@ -29,7 +28,7 @@ class Executor {
   [[nodiscard]] const Program& program() const { return program_; }
   [[nodiscard]] int rank() const { return rank_; }
 
-  /// Where to put this rank's rows of one input, before a run. Empty if its stage doesn't read that input.
+  /// Where to put this rank's rows of one input, before a run. Empty if it doesn't read that input.
   template <class Element = int32_t>
   std::span<Element> input(const BatchInput& which, int microbatch) {
     const std::span<std::byte> bytes = input_bytes(which, microbatch);

@@ -39,13 +39,8 @@ class StagedTransport final : public Transport {
         device_.download(Stream::kCompute, part_of(leaving_, i * bytes, bytes), input + (i * part_bytes + first));
       }
       device_.synchronize(Stream::kCompute);  // which also ends the last piece's uploads
-      on_host_->collective({kind,
-                            handle,
-                            {type.dtype, {parts.input * bytes / element}},
-                            {leaving_.get()},
-                            {arriving_.get()},
-                            destination,
-                            source});
+      const TensorType piece{type.dtype, {parts.input * bytes / element}};
+      on_host_->collective({kind, handle, piece, {leaving_.get()}, {arriving_.get()}, destination, source});
       for (int64_t i = 0; i < parts.output; ++i) {
         device_.upload(Stream::kCompute, output + (i * part_bytes + first), part_of(arriving_, i * bytes, bytes));
       }

@@ -8,29 +8,28 @@
 namespace weft {
 namespace {
 
-std::vector<Group> links_of(const Program& program) {
+/// Each pipeline rank that sends to another, with that one.
+std::set<std::pair<int, int>> links_of(const Program& program) {
   std::set<std::pair<int, int>> ends;
   for (int place = 0; place < count_of(program.pp_ranks); ++place) {
     for (const Action& action : program.pp_ranks[place].timeline) {
       if (action.kind == ActionKind::kSend) ends.emplace(place, action.peer);
     }
   }
-  std::vector<Group> links;
-  links.reserve(ends.size());
-  for (const auto& [sender, receiver] : ends) links.push_back(link_between(sender, receiver));
-  return links;
+  return ends;
 }
 
 }  // namespace
 
 Group link_between(int sender, int receiver) { return {{}, {sender, receiver}, {}, true}; }
 
+bool has_collectives(const InstructionList& list) {
+  return std::ranges::any_of(list, [](const Instruction& own) { return std::holds_alternative<Collective>(own); });
+}
+
 bool overlaps_groups(const Program& program) {
   if (program.pp_ranks.size() > 1) return true;
   // Background collectives share one stream, and have all ended when the update starts.
-  const auto has_collectives = [](const InstructionList& list) {
-    return std::ranges::any_of(list, [](const Instruction& own) { return std::holds_alternative<Collective>(own); });
-  };
   const PipelineRank& pp_rank = program.pp_ranks.front();
   return has_collectives(pp_rank.chunk_ops) && std::ranges::any_of(pp_rank.stages, [&](const Stage& own) {
            return has_collectives(own.forward) || has_collectives(own.backward) || has_collectives(own.weights);
@@ -44,14 +43,15 @@ void Transport::open_groups(const Program& program, int rank) {
     opened_.emplace_back(group, open_group(group.ranks_with(program.mesh, rank), use));
   }
   // Links that share no rank are opened at once, so a pipeline of any length takes a few rounds.
-  for (const std::vector<Group> links = links_of(program);;) {
+  for (const auto links = links_of(program);;) {
     std::vector<Group> round;
     std::set<int> busy;
     std::vector<int> own;
-    for (const Group& link : links) {
-      if (is_open(link) || busy.contains(link.pp_ranks[0]) || busy.contains(link.pp_ranks[1])) continue;
+    for (const auto& [sender, receiver] : links) {
+      const Group link = link_between(sender, receiver);
+      if (is_open(link) || busy.contains(sender) || busy.contains(receiver)) continue;
       round.push_back(link);
-      busy.insert(link.pp_ranks.begin(), link.pp_ranks.end());
+      busy.insert({sender, receiver});
       if (own.empty()) own = link.ranks_with(program.mesh, rank);
     }
     if (round.empty()) return;

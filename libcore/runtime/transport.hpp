@@ -36,6 +36,7 @@ enum class GroupUse : uint8_t {
 /// The group for one pipeline rank's messages to another. Each direction has its own, so that none waits for another's.
 Group link_between(int sender, int receiver);
 
+bool has_collectives(const InstructionList& list);
 /// Whether a rank may have work of two groups under way on different streams.
 bool overlaps_groups(const Program& program);
 

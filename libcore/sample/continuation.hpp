@@ -3,7 +3,6 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "runtime/executor.hpp"
 #include "sample/caching_device.hpp"

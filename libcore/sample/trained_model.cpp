@@ -21,7 +21,8 @@ TrainedModel open_checkpoint(const Path& path, const LayerTypes& types) {
           std::max(record.is_pretrained ? spec.context : 1, std::max(record.context, job.data.seq_len.value_or(1))),
           record.tokens_are_bytes,
           weights_in(checkpoint),
-          {record.files, path.string(), job.data.chat_template},
+          // A template from a file is among the record's files.
+          {record.files, path.string(), ChatSettings({job.data.chat_template.choice}, "")},
           stop_tokens_of(record)};
 }
 
@@ -37,7 +38,7 @@ TrainedModel open_model(const Path& path, const LayerTypes& types) {
           spec.context,
           takes_bytes(path, spec),
           pretrained_weights(std::move(*stored), folder, spec, stored_tensors(build_graph(spec, {})), 0, notices),
-          {read_companion_files(folder), folder.string(), "auto"},
+          {read_companion_files(folder), folder.string(), {}},
           stop_tokens_in(config.text())};
 }
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/tensor_type.hpp"
+#include "base/lists.hpp"
 
 namespace weft {
 namespace {

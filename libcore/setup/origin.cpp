@@ -54,14 +54,14 @@ void check_same_tokenizer(const Origin& origin, const Setup& setup) {
   if (!origin.is_own || !setup.train_rows || saved.rows_checksum == 0) return;
   // The tokenizer's other files add tokens, and choose the end token and the chat template.
   const auto before = settings_of(origin.job.value());
-  const auto now = settings_of(job);
+  const auto keeps_rows = [&](const auto& setting) {
+    const std::string& key = setting.first;
+    const bool shapes_rows = key.ends_with("_column") || key.starts_with("data.chat_") || key == "data.seq_len" ||
+                             key == "data.pack" || key == "data.shuffle";
+    return !shapes_rows || setting.second == before.at(key);
+  };
   const bool has_same_rows = saved.data_checksum == fmt::format("{:016x}", setup.train_rows->checksum()) &&
-                             std::ranges::all_of(now, [&](const auto& setting) {
-                               const std::string& key = setting.first;
-                               return (!key.ends_with("_column") && key != "data.seq_len" && key != "data.pack" &&
-                                       key != "data.shuffle" && key != "data.chat_template") ||
-                                      setting.second == before.at(key);
-                             });
+                             std::ranges::all_of(settings_of(job), keeps_rows);
   if (has_same_rows && saved.files != files && saved.rows_checksum != setup.rows_checksum)
     reject(fmt::format("got other tokens from the same data than the tokenizer's files in {} now give",
                        setup.coding->place()));

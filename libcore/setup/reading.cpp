@@ -9,7 +9,15 @@
 namespace weft {
 namespace {
 
-std::shared_ptr<TextCoding> coding_of(const Job& job, const Origin& origin) {
+/// Empty for today's.
+std::string inherited_date(const Origin& origin) {
+  if (!origin.job) return "";
+  // The first release recorded no date, and wrote this one in Llama 3.2's template.
+  return origin.job->sets("data.chat_date") || !origin.is_own ? origin.job->data.chat_date : "2024-07-26";
+}
+
+/// It gives the job the date that its template prints.
+std::shared_ptr<TextCoding> coding_of(Job& job, const Origin& origin) {
   const Path folder = model_folder(job.model.path);
   const Path& named = job.model.tokenizer;
   if (!named.empty() && !is_present(named))
@@ -17,10 +25,12 @@ std::shared_ptr<TextCoding> coding_of(const Job& job, const Origin& origin) {
                "does not exist; name a model's folder or a tokenizer.json" + job.model.tokenizer_advice);
   const Path& place = named.empty() ? folder : named;
   const CompanionFiles files = read_companion_files(place);
-  if (named.empty() && !files.contains(kTokenizerName) && origin.record &&
-      origin.record->files.contains(kTokenizerName))
-    return std::make_shared<TextCoding>(origin.record->files, origin.path.string(), job.data.chat_template);
-  const auto coding = std::make_shared<TextCoding>(files, place.string(), job.data.chat_template);
+  const bool inherits = named.empty() && !files.contains(kTokenizerName) && origin.record &&
+                        origin.record->files.contains(kTokenizerName);
+  ChatSettings chat(job.data.chat_template, job.data.chat_date.empty() ? inherited_date(origin) : job.data.chat_date);
+  if (may_print_date(inherits ? origin.record->files : files, chat)) job.data.chat_date = chat.date;
+  if (inherits) return std::make_shared<TextCoding>(origin.record->files, origin.path.string(), chat);
+  const auto coding = std::make_shared<TextCoding>(files, place.string(), chat);
   if (!named.empty() && coding->tokenizer() == nullptr)
     job.reject("model.tokenizer", "has no tokenizer.json; name a folder that has one");
   return coding;
@@ -45,9 +55,10 @@ struct Findings {
   std::vector<std::string> label_names = {};
   int64_t seq_len = 0;
   uint64_t rows_checksum = 0;
+  std::string chat_date = {};
 
   static auto fields(auto& self) {
-    return std::tie(self.packs, self.has_weights, self.label_names, self.seq_len, self.rows_checksum);
+    return std::tie(self.packs, self.has_weights, self.label_names, self.seq_len, self.rows_checksum, self.chat_date);
   }
 };
 
@@ -78,14 +89,19 @@ class Reader {
     if (is_open) fit_seq_len();
     check_rows();
     reading_.has_weights = trains_ && !origin_.record && open_model_weights(job_.model.path);
-    return {job_.data.pack, reading_.has_weights, job_.model.label_names, job_.data.seq_len.value(),
-            trains_ ? setup_.train_rows->rows_checksum(*setup_.index) : 0};
+    return {job_.data.pack,
+            reading_.has_weights,
+            job_.model.label_names,
+            job_.data.seq_len.value(),
+            trains_ ? setup_.train_rows->rows_checksum(*setup_.index) : 0,
+            job_.data.chat_date};
   }
 
   /// Comes to the same rows from the first rank's index, and opens no file of data.
   void follow(const Findings& findings, DataIndex index) {
     setup_.index = std::make_shared<DataIndex>(std::move(index));
     job_.data.pack = findings.packs;
+    job_.data.chat_date = findings.chat_date;
     job_.data.seq_len = findings.seq_len;
     job_.model.label_names = findings.label_names;
     reading_.has_weights = findings.has_weights;

@@ -3,7 +3,6 @@
 #include <omp.h>
 
 #include "base/atomic_file.hpp"
-#include "base/text.hpp"
 #include "checkpoint/initial_weights.hpp"
 #include "job/command_line.hpp"
 #include "report/memory_reports.hpp"

@@ -3,19 +3,18 @@
 #include <algorithm>
 #include <set>
 
-#include "base/error.hpp"
 #include "base/text.hpp"
 #include "graph/ops/attention.hpp"
 
 namespace weft {
 namespace {
 
-RankTimes mean_of(const std::vector<RankTimes>& stages) {
+RankTimes mean_of(const std::vector<RankTimes>& pp_ranks) {
   RankTimes mean;
   for (double RankTimes::* part :
        {&RankTimes::compute, &RankTimes::communication, &RankTimes::bubble, &RankTimes::in_passes,
         &RankTimes::in_messages, &RankTimes::in_chunks, &RankTimes::in_offload}) {
-    for (const RankTimes& stage : stages) mean.*part += stage.*part / count_of(stages);
+    for (const RankTimes& own : pp_ranks) mean.*part += own.*part / count_of(pp_ranks);
   }
   return mean;
 }
@@ -81,11 +80,9 @@ std::string limit_of(const PlannedJob& planned, const Forecast& known, const Cos
 }  // namespace
 
 double model_flops(const Graph& forward) {
-  std::vector<bool> has_gradient(forward.values.size());
-  for (size_t id = 0; id < forward.values.size(); ++id) {
-    const Value& value = forward.values[id];
-    has_gradient[id] = value.source == Source::kParameter && !forward.parameters[value.index].is_frozen;
-  }
+  std::vector<bool> has_gradient = transformed(forward.values, [&](const Value& value) {
+    return value.source == Source::kParameter && !forward.parameters[value.index].is_frozen;
+  });
   double flops = 0;
   for (const Node& node : forward.nodes) {
     const auto gradients = std::ranges::count_if(node.inputs, [&](ValueId id) { return has_gradient[id]; });
@@ -131,8 +128,8 @@ Forecast forecast(const PlannedJob& planned, const Cluster& cluster) {
   known.run_seconds = seconds * static_cast<double>(job.train.steps);
   known.device_hours = known.run_seconds / 3600 * ranks * (cluster.has_gpus() ? 1 : program.target.threads);
   known.checkpoint_bytes = checkpoint_bytes(planned);
-  for (int stage = 0; stage < count_of(program.pp_ranks) && cluster.has_gpus(); ++stage) {
-    const int64_t own = program.pp_ranks[stage].pool(Pool::kStore).bytes() + planned.snapshot_bytes();
+  for (int rank = 0; rank < count_of(program.pp_ranks) && cluster.has_gpus(); ++rank) {
+    const int64_t own = program.pp_ranks[rank].pool(Pool::kStore).bytes() + planned.snapshot_bytes();
     known.host_bytes = std::max(known.host_bytes, own * cluster.ranks_on_node(ranks));
   }
   known.fits = planned.fits() && known.host_bytes <= cluster.node_memory;

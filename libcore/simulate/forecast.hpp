@@ -16,7 +16,7 @@ CostModel costs_for(const PlannedJob& planned, const Cluster& cluster);
 
 struct Forecast {
   Simulation simulation;
-  RankTimes mean;  ///< over the stages
+  RankTimes mean;  ///< over the pipeline ranks
   double tokens_per_second = 0;
   double mfu = 0;  ///< the model's own products, without recomputation or filler rows, over the ranks' peak
   double run_seconds = 0;

@@ -99,7 +99,7 @@ class RankClock {
     return true;
   }
 
-  /// Runs the update as far as its next collective across stages, and returns that; null at the end.
+  /// Runs the update as far as its next collective across pipeline ranks, and returns that; null at the end.
   const Group* run_update() {
     if (action().kind != ActionKind::kUpdate) fail("the simulation is stuck at {}", to_string(action()));
     for (int at = updated_; at < count_of(pp_rank_.update); ++at) {
@@ -296,9 +296,9 @@ void run_updates(std::deque<RankClock>& ranks) {
 
 }  // namespace
 
-Reach reach_of(const Group& group, const Mesh& mesh, int stage, const CostModel& costs) {
+Reach reach_of(const Group& group, const Mesh& mesh, int pp_rank, const CostModel& costs) {
   const int ranks = mesh.ranks() / mesh.size(kPipelineAxis);
-  const int first = stage * ranks;
+  const int first = pp_rank * ranks;
   Reach slowest = costs.reach_of(group.ranks_with(mesh, first));
   // If any instance straddles two nodes, that of the first rank of a later node does.
   const int64_t node = costs.cluster().node_ranks;

@@ -26,7 +26,7 @@ struct Simulation {
 };
 
 /// The slowest of a group's instances at one place along pp.
-Reach reach_of(const Group& group, const Mesh& mesh, int stage, const CostModel& costs);
+Reach reach_of(const Group& group, const Mesh& mesh, int pp_rank, const CostModel& costs);
 
 /// `store_is_file` says where a CPU offloads to.
 Simulation simulate(const Program& program, const CostModel& costs, bool store_is_file = false);

@@ -28,9 +28,7 @@ pid_t find_mpirun() {
   for (int generation = 0; generation < kMostAncestors; ++generation) {
     const std::optional<ProcessFacts> facts = process_facts(ancestor);
     if (!facts) break;
-    if (std::ranges::any_of(
-            kNames, [&](const std::string& name) { return facts->name.substr(0, facts->name.find('.')) == name; }))
-      return ancestor;
+    if (std::ranges::count(kNames, facts->name.substr(0, facts->name.find('.'))) > 0) return ancestor;
     ancestor = facts->parent;
   }
   return 0;

@@ -67,8 +67,7 @@ std::vector<std::string> StragglerWatch::add_step(double compute_seconds) {
   std::vector<std::string> notices;
   for (Straggler& slow : found_) {
     slow.host = world_.host(slow.rank);
-    if (std::ranges::count(named_, slow.rank) > 0) continue;
-    named_.push_back(slow.rank);
+    if (!named_.insert(slow.rank).second) continue;
     notices.push_back(
         fmt::format("rank {} on host {} is a straggler: its kernels take {:.0f}% longer than its peers', and "
                     "every step waits for it; check that host, or leave it out",

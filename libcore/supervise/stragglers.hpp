@@ -2,7 +2,7 @@
 #pragma once
 
 #include <array>
-#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -50,7 +50,7 @@ class StragglerWatch {
   size_t span_ = 0;
   Clock::time_point span_began_ = Clock::now();
   std::vector<Straggler> found_;
-  std::vector<int> named_;
+  std::set<int> named_;
 };
 
 }  // namespace weft

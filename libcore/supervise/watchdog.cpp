@@ -91,6 +91,7 @@ void Watchdog::keep_time() {
     const uint64_t beats_before = std::exchange(beats, progress_.beats());
     const int64_t cpu_time_before = std::exchange(cpu_time, nanoseconds_on(cpu_clock_));
     still_seconds_ = beats == beats_before ? still_seconds_ + kTick : 0;
+    still_beats_ = beats;
     blocked_seconds = beats == beats_before && cpu_time == cpu_time_before ? blocked_seconds + kTick : 0;
     // When a rank dies, mpirun tells the others to end, and kills them a second later.
     const bool is_told_to_end = has_joined_ && still_seconds_ >= kStillBeforeSignal && stop_signal() == SIGTERM &&
@@ -137,7 +138,9 @@ void Watchdog::compare_notes() {
     const bool is_still = still_seconds_ >= timeout_ / 2;
     if (std::exchange(has_called, is_still) && !is_still) meeting.end();
     if (is_still) meeting.call();
-    if (!meeting.answer({serial, still_seconds_, progress_.report(rank_)})) continue;
+    // The time is a tick old. A rank that has moved on since, into a wait, has not waited that long.
+    const Progress::Report doing = progress_.report(rank_);
+    if (!meeting.answer({serial, doing.beats == still_beats_ ? still_seconds_.load() : 0, doing})) continue;
     last_met_ = now_.load();
     if (meeting.has_verdict()) {
       has_verdict_ = true;

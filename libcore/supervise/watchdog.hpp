@@ -47,6 +47,7 @@ class Watchdog : boost::noncopyable {
   std::optional<Meeting> meeting_;
   /// These go by ticks, so a job that is suspended as a whole has not stood still when it wakes.
   std::atomic<double> now_ = 0, still_seconds_ = 0, last_met_ = 0;
+  std::atomic<uint64_t> still_beats_ = 0;  ///< the progress that it has stood at for that long
   std::atomic<bool> has_verdict_ = false, has_spoken_ = false;
 
   std::mutex mutex_;  // guards the next two

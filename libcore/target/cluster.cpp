@@ -2,7 +2,6 @@
 
 #include <functional>
 
-#include "base/error.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "base/toml.hpp"
@@ -40,9 +39,7 @@ class Fields {
   }
 
   void read(const TomlEntry& table) {
-    std::vector<std::string> known;
-    known.reserve(reads_.size());
-    for (const auto& [key, read] : reads_) known.push_back(key);
+    const std::vector<std::string> known = transformed(reads_, [](const auto& own) { return own.first; });
     for (const TomlEntry& entry : table.entries()) {
       if (!reads_.contains(entry.key)) entry.reject_unknown(known);
       reads_.at(entry.key)(entry);
@@ -205,12 +202,11 @@ std::string to_toml(const Cluster& cluster) {
                       cluster.launch_seconds, cluster.jitter, cluster.offload_bandwidth,
                       cluster.has_gpus() ? "" : "  # the disk's, which is not measured");
   for (const auto& [dtype, rates] : cluster.rates) {
-    const char* table = dtype == DType::kBF16 ? "bf16" : "fp32";
     text += fmt::format(
         "\n[{}]\npeak = {:.4g}\nproducts = {}\nattention = {}\nhead_width = {}\nattention_dropout = {:.3f}\n"
         "bandwidth = {:.4g}\n",
-        table, rates.peak, curve_text(rates.products), curve_text(rates.attention), curve_text(rates.head_width),
-        rates.attention_dropout, rates.bandwidth);
+        to_string(dtype), rates.peak, curve_text(rates.products), curve_text(rates.attention),
+        curve_text(rates.head_width), rates.attention_dropout, rates.bandwidth);
     for (const auto& [op, rate] : rates.op_bandwidths) text += fmt::format("ops.{} = {:.4g}\n", op, rate);
   }
   for (const NetworkLevel& level : cluster.network) {

@@ -15,8 +15,7 @@ namespace {
 
 const Rates& rates_in(const Cluster& cluster, DType precision) {
   if (!cluster.rates.contains(precision)) {
-    refuse("{}: has no rates in {}; add that table, or change train.precision", cluster.place,
-           precision == DType::kBF16 ? "bf16" : "fp32");
+    refuse("{}: has no rates in {}; add that table, or change train.precision", cluster.place, to_string(precision));
   }
   return cluster.rates.at(precision);
 }

@@ -74,13 +74,8 @@ UnitCosts unit_costs(const Graph& forward, const Target& target, int sharers) {
   const std::vector<double> time = seconds_by_unit(has_loss ? differentiate(forward) : forward, target, sharers);
   const std::vector<double> crossing = crossing_seconds(forward);
   const double tick = (std::accumulate(time.begin(), time.end(), 0.0) + std::ranges::max(crossing)) / 1e12;
-  const auto in_ticks = [&](const std::vector<double>& seconds) {
-    std::vector<int64_t> ticks;
-    ticks.reserve(seconds.size());
-    for (const double own : seconds) ticks.push_back(std::llround(own / tick));
-    return ticks;
-  };
-  return {parameters_by_unit(forward), in_ticks(time), in_ticks(crossing)};
+  const auto in_ticks = [&](double seconds) -> int64_t { return std::llround(seconds / tick); };
+  return {parameters_by_unit(forward), transformed(time, in_ticks), transformed(crossing, in_ticks)};
 }
 
 }  // namespace weft

@@ -90,19 +90,19 @@ void rebuild_as_llama(JsonTree& tokenizer, const Part& settings) {
                                 {"split", false}};
 }
 
-JsonTree bert_frame(const JsonTree& opening, const JsonTree& separator) {
-  const auto slot = [](const char* kind, const JsonTree& id, int type) {
-    return JsonTree{{kind, {{"id", id}, {"type_id", type}}}};
-  };
+/// Each place is a special token or "A" or "B". In a pair, the places from `second_type` on have the type 1.
+JsonTree frame_of(const std::vector<JsonTree>& single, const std::vector<JsonTree>& pair,
+                  size_t second_type = SIZE_MAX) {
   JsonTree frame{{"type", "TemplateProcessing"}};
-  frame["single"] = frame["pair"] = JsonTree::array(
-      {slot("SpecialToken", opening[0], 0), slot("Sequence", "A", 0), slot("SpecialToken", separator[0], 0)});
-  frame["pair"].push_back(slot("Sequence", "B", 1));
-  frame["pair"].push_back(slot("SpecialToken", separator[0], 1));
-  for (const JsonTree& token : {opening, separator}) {
-    frame["special_tokens"][token[0].get<std::string>()] = {
-        {"id", token[0]}, {"ids", JsonTree::array({token[1]})}, {"tokens", JsonTree::array({token[0]})}};
-  }
+  const auto add = [&](const char* key, const JsonTree& place, int type) {
+    const JsonTree& name = place.is_string() ? place : place[0];
+    frame[key].push_back({{place.is_string() ? "Sequence" : "SpecialToken", {{"id", name}, {"type_id", type}}}});
+    if (place.is_string()) return;
+    frame["special_tokens"][name.get<std::string>()] = {
+        {"id", name}, {"ids", JsonTree::array({place[1]})}, {"tokens", JsonTree::array({name})}};
+  };
+  for (const JsonTree& place : single) add("single", place, 0);
+  for (size_t i = 0; i < pair.size(); ++i) add("pair", pair[i], i >= second_type ? 1 : 0);
   return frame;
 }
 
@@ -118,14 +118,48 @@ void rebuild_as_bert(JsonTree& tokenizer, const Part& settings) {
        {"strip_accents", settings.has("strip_accents") ? JsonTree(settings.flag("strip_accents", false)) : JsonTree()},
        {"lowercase", settings.flag("do_lower_case", true)}});
   set_rule(tokenizer, "pre_tokenizer", {{"type", "BertPreTokenizer"}});
-  tokenizer["post_processor"] =
-      bert_frame(special_token(tokenizer, settings, "cls_token"), special_token(tokenizer, settings, "sep_token"));
+  const JsonTree opening = special_token(tokenizer, settings, "cls_token");
+  const JsonTree separator = special_token(tokenizer, settings, "sep_token");
+  tokenizer["post_processor"] = frame_of({opening, "A", separator}, {opening, "A", separator, "B", separator}, 3);
+}
+
+/// Of the file's normalizers, only the first Precompiled is kept.
+void set_unigram_rules(JsonTree& tokenizer, int unknown_id, bool marks_words) {
+  JsonTree& model = tokenizer["model"];
+  if (model.contains("byte_fallback")) model["byte_fallback"] = false;
+  model["unk_id"] = unknown_id;
+  const Part root{&tokenizer, ""};
+  JsonTree kept;
+  for (const Part& step : root.has("normalizer") ? root.at("normalizer").steps("normalizers") : std::vector<Part>()) {
+    if (kept.is_null() && step.type() == "Precompiled") kept = *step.json;
+  }
+  tokenizer["normalizer"] = std::move(kept);
+  const JsonTree spaces{{"type", "WhitespaceSplit"}};
+  const JsonTree marks{{"type", "Metaspace"},
+                       {"replacement", "▁"},
+                       {"prepend_scheme", marks_words ? "always" : "never"},
+                       {"split", true}};
+  tokenizer["pre_tokenizer"] = {{"type", "Sequence"}, {"pretokenizers", JsonTree::array({spaces, marks})}};
+}
+
+void rebuild_as_t5(JsonTree& tokenizer, const Part& settings) {
+  set_unigram_rules(tokenizer, 2, true);
+  const JsonTree end = special_token(tokenizer, settings, "eos_token");
+  tokenizer["post_processor"] = frame_of({"A", end}, {"A", end, "B", end});
+}
+
+void rebuild_as_xlm_roberta(JsonTree& tokenizer, const Part& settings) {
+  set_unigram_rules(tokenizer, 3, settings.flag("add_prefix_space", true));
+  const JsonTree start = special_token(tokenizer, settings, "bos_token");
+  const JsonTree end = special_token(tokenizer, settings, "eos_token");
+  tokenizer["post_processor"] = frame_of({start, "A", end}, {start, "A", end, end, "B", end});
 }
 
 }  // namespace
 
 VocabularyKind vocabulary_kind(const nlohmann::json& tokenizer) {
   const JsonTree& model = tokenizer.at("model");
+  if (model.at("vocab").is_array()) return VocabularyKind::kUnigram;
   if (!model.contains("merges"))
     return model.value("type", JsonTree()) == "WordPiece" || model.contains("continuing_subword_prefix")
                ? VocabularyKind::kWordPiece
@@ -138,7 +172,17 @@ VocabularyKind vocabulary_kind(const nlohmann::json& tokenizer) {
 const std::vector<TokenizerClass>& tokenizer_classes() {
   using enum VocabularyKind;
   using Names = std::map<std::string, std::string>;
-  static const Names kOfGpt2{{"eos_token", "<|endoftext|>"}};
+  const auto with = [](Names names, const Names& more) {
+    names.insert(more.begin(), more.end());
+    return names;
+  };
+  static const Names kOfBytes{{"eos_token", "<|endoftext|>"}, {"unk_token", "<|endoftext|>"}};
+  static const Names kOfGpt2 = with(kOfBytes, {{"bos_token", "<|endoftext|>"}});
+  static const Names kOfInfilling{{"prefix_token", "▁<PRE>"},
+                                  {"middle_token", "▁<MID>"},
+                                  {"suffix_token", "▁<SUF>"},
+                                  {"eot_token", "▁<EOT>"},
+                                  {"fill_token", "<FILL_ME>"}};
   static const Names kOfLlama{{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
   static const Names kOfBert{{"unk_token", "[UNK]"},
                              {"sep_token", "[SEP]"},
@@ -148,17 +192,20 @@ const std::vector<TokenizerClass>& tokenizer_classes() {
   static const Names kOfRoberta{{"bos_token", "<s>"},    {"eos_token", "</s>"},  {"unk_token", "<unk>"},
                                 {"sep_token", "</s>"},   {"pad_token", "<pad>"}, {"cls_token", "<s>"},
                                 {"mask_token", "<mask>"}};
+  static const Names kOfT5{{"eos_token", "</s>"}, {"unk_token", "<unk>"}, {"pad_token", "<pad>"}};
   static const std::vector<TokenizerClass> kClasses{
       {{"BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer", "MobileBertTokenizer"},
        kWordPiece,
        kOfBert,
        rebuild_as_bert},
       {{"GPT2Tokenizer"}, kByteLevel, kOfGpt2, rebuild_as_gpt2},
-      {{"GPTNeoXTokenizer"}, kByteLevel, kOfGpt2, rebuild_as_neox},
+      {{"GPTNeoXTokenizer"}, kByteLevel, with(kOfGpt2, {{"pad_token", "<|padding|>"}}), rebuild_as_neox},
       {{"RobertaTokenizer", "BartTokenizer"}, kByteLevel, kOfRoberta, rebuild_as_roberta},
-      {{"Qwen2Tokenizer"}, kByteLevel, kOfGpt2, rebuild_as_qwen2},
+      {{"Qwen2Tokenizer"}, kByteLevel, with(kOfBytes, {{"pad_token", "<|endoftext|>"}}), rebuild_as_qwen2},
       {{"LlamaTokenizer"}, kSpaceMarks, kOfLlama, rebuild_as_llama<true>},
-      {{"CodeLlamaTokenizer"}, kSpaceMarks, kOfLlama, rebuild_as_llama<false>}};
+      {{"CodeLlamaTokenizer"}, kSpaceMarks, with(kOfLlama, kOfInfilling), rebuild_as_llama<false>},
+      {{"T5Tokenizer"}, kUnigram, kOfT5, rebuild_as_t5, true},
+      {{"XLMRobertaTokenizer"}, kUnigram, kOfRoberta, rebuild_as_xlm_roberta}};
   return kClasses;
 }
 

@@ -7,7 +7,7 @@
 
 namespace weft {
 
-enum class VocabularyKind : uint8_t { kOther, kWordPiece, kByteLevel, kSpaceMarks };
+enum class VocabularyKind : uint8_t { kOther, kWordPiece, kByteLevel, kSpaceMarks, kUnigram };
 
 VocabularyKind vocabulary_kind(const nlohmann::json& tokenizer);
 
@@ -17,6 +17,7 @@ struct TokenizerClass {
   std::map<std::string, std::string> special_tokens;  ///< by their keys, where no file names others
   /// The tokenizer has its added tokens by then, and the settings name each special token as text.
   void (*rebuild)(nlohmann::json& tokenizer, const Part& settings);
+  bool has_sentinels = false;  ///< as many as extra_ids says
 };
 
 const std::vector<TokenizerClass>& tokenizer_classes();

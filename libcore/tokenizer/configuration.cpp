@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 
 #include "base/json.hpp"
 #include "base/numbers.hpp"
 #include "hf/config.hpp"
 #include "tokenizer/classes.hpp"
+#include "tokenizer/word_models.hpp"
 
 namespace weft {
 namespace {
@@ -39,9 +41,15 @@ std::string class_to_use(const Part& settings, const std::string& place) {
   const Part model{&json, ""};
   const std::string type = model.text("model_type", "");
   if (type == "mistral") return "";
-  const std::map<std::string, std::string> usual{{"bert", "BertTokenizer"},   {"distilbert", "DistilBertTokenizer"},
-                                                 {"gpt2", "GPT2Tokenizer"},   {"roberta", "RobertaTokenizer"},
-                                                 {"qwen2", "Qwen2Tokenizer"}, {"qwen3", "Qwen2Tokenizer"}};
+  const std::map<std::string, std::string> usual{{"bert", "BertTokenizer"},
+                                                 {"distilbert", "DistilBertTokenizer"},
+                                                 {"gpt2", "GPT2Tokenizer"},
+                                                 {"roberta", "RobertaTokenizer"},
+                                                 {"qwen2", "Qwen2Tokenizer"},
+                                                 {"qwen3", "Qwen2Tokenizer"},
+                                                 {"t5", "T5Tokenizer"},
+                                                 {"mt5", "T5Tokenizer"},
+                                                 {"xlm-roberta", "XLMRobertaTokenizer"}};
   if (type == "qwen2") return usual.at(type);
   return class_name(
       settings.text("tokenizer_class", model.text("tokenizer_class", usual.contains(type) ? usual.at(type) : "")));
@@ -74,8 +82,12 @@ std::string content_of(const Part& token) {
 /// free, whatever id its file gives it.
 class AddedTokenList {
  public:
-  explicit AddedTokenList(const nlohmann::json& vocabulary) : vocabulary_(vocabulary) {
-    for (const nlohmann::json& id : vocabulary) next_id_ = std::max(next_id_, Part{&id, "model.vocab"}.id() + 1);
+  explicit AddedTokenList(const Part& vocabulary) {
+    vocabulary_.reserve(vocabulary.json->size());
+    for (const auto& [token, id] : tokens_with_ids(vocabulary)) {
+      vocabulary_[token] = id;
+      next_id_ = std::max(next_id_, id + 1);
+    }
   }
 
   void keep(const Part& token) {
@@ -88,7 +100,8 @@ class AddedTokenList {
     if (content.empty()) return;
     is_special = is_special || token.flag("special", false);
     nlohmann::json& own = tokens_[content];
-    if (own.is_null()) own["id"] = vocabulary_.contains(content) ? vocabulary_[content] : nlohmann::json(next_id());
+    if (own.is_null())
+      own["id"] = static_cast<uint32_t>(vocabulary_.contains(content) ? vocabulary_.at(content) : next_id_++);
     own["content"] = content;
     own["special"] = is_special;
     own["normalized"] = token.flag("normalized", !is_special);
@@ -101,6 +114,7 @@ class AddedTokenList {
   }
 
   [[nodiscard]] bool has(const std::string& content) const { return tokens_.contains(content); }
+  [[nodiscard]] bool has_id(const std::string& content) const { return has(content) || vocabulary_.contains(content); }
 
   [[nodiscard]] nlohmann::json by_id() const {
     std::vector<nlohmann::json> all;
@@ -111,12 +125,25 @@ class AddedTokenList {
   }
 
  private:
-  uint32_t next_id() { return static_cast<uint32_t>(next_id_++); }
-
-  const nlohmann::json& vocabulary_;
+  std::unordered_map<std::string_view, int32_t> vocabulary_;
   std::map<std::string, nlohmann::json> tokens_;
   int32_t next_id_ = 0;
 };
+
+/// It first reads the parts of tokenizer.json that settings are mixed with, so that a fault in one names that file.
+AddedTokenList empty_list_for(const Part& root, const std::string& place) {
+  try {
+    for (const Part& token : root.has("added_tokens") ? root.at("added_tokens").items() : std::vector<Part>()) {
+      std::ignore = std::pair(token.at("id").id(), token.at("content").text());
+      for (const char* flag : {"special", "normalized", "single_word", "lstrip", "rstrip"})
+        std::ignore = token.flag(flag, false);
+    }
+    if (root.has("normalizer")) std::ignore = root.at("normalizer").steps("normalizers");
+    return AddedTokenList(root.at("model").at("vocab"));
+  } catch (const InputError& error) {
+    refuse("{}: {}", tokenizer_file_at(place), error.what());
+  }
+}
 
 /// added_tokens_decoder takes the place of the older added_tokens.json, and for a class of tokenizer.json's list too.
 std::map<int64_t, nlohmann::json> listed_tokens(const Part& settings, const nlohmann::json& older,
@@ -146,27 +173,41 @@ void add_special_tokens(const Part& settings, AddedTokenList& added) {
   for (const auto& [key, token] : settings.json->items()) {
     if (key.ends_with("_token") && token.is_string()) added.add_special({&token, key});
   }
-  const char* extra = settings.has("extra_special_tokens") ? "extra_special_tokens" : "additional_special_tokens";
-  for (const nlohmann::json& token : settings.has(extra) ? *settings.at(extra).json : nlohmann::json::array())
-    added.add_special({&token, extra});
+  // The newer key takes the place of the older one as a list, but not as tokens by their names.
+  for (const char* extra : {"extra_special_tokens", "additional_special_tokens"}) {
+    if (!settings.has(extra)) continue;
+    for (const nlohmann::json& token : *settings.at(extra).json) added.add_special({&token, extra});
+    if (!settings.at(extra).json->is_object()) return;
+  }
+}
+
+/// T5's marks for masked spans, unless tokenizer_config.json itself lists the further special tokens.
+void name_sentinels(const nlohmann::json& config, nlohmann::json& settings) {
+  constexpr const char* kList = "additional_special_tokens";
+  constexpr int64_t kMostSentinels = 1 << 16;
+  if (config.contains(kList) || config.value("extra_special_tokens", nlohmann::json()).is_array()) return;
+  const Part given{&settings, ""};
+  const int64_t count = given.has("extra_ids") ? given.at("extra_ids").setting().integer(0, kMostSentinels) : 100;
+  for (const Part& token : given.has(kList) ? given.at(kList).items() : std::vector<Part>()) {
+    if (content_of(token).find("<extra_id_") != std::string::npos) return;
+  }
+  for (int64_t i = 0; i < count; ++i) settings[kList].push_back(fmt::format("<extra_id_{}>", i));
 }
 
 void apply_settings(nlohmann::json& tokenizer, nlohmann::json& settings, const TokenizerClass* rules,
-                    const nlohmann::json& older_tokens) {
+                    const nlohmann::json& older_tokens, AddedTokenList added) {
   const Part root{&tokenizer, ""};
   const Part given{&settings, ""};
   if (given.flag("split_special_tokens", false))
     refuse("split_special_tokens is not supported; set it to false, or give rows of ids");
-  const nlohmann::json& vocabulary = tokenizer.at("model").at("vocab");
   const std::vector<Part> own = root.has("added_tokens") ? root.at("added_tokens").items() : std::vector<Part>();
-  AddedTokenList added(vocabulary);
   for (const Part& token : rules == nullptr ? own : std::vector<Part>()) added.keep(token);
   for (const auto& [id, token] : listed_tokens(given, older_tokens, own)) {
     const bool is_kept = rules == nullptr && !given.has("added_tokens_decoder") && added.has(content_of({&token, ""}));
     if (!is_kept) added.add({&token, "an added token"}, false);
   }
   for (const auto& [key, content] : rules != nullptr ? rules->special_tokens : std::map<std::string, std::string>()) {
-    if (!settings.contains(key) && (vocabulary.contains(content) || added.has(content))) settings[key] = content;
+    if (!settings.contains(key) && added.has_id(content)) settings[key] = content;
   }
   add_special_tokens(given, added);
   if (nlohmann::json all = added.by_id(); !all.empty() || !own.empty()) tokenizer["added_tokens"] = std::move(all);
@@ -174,6 +215,24 @@ void apply_settings(nlohmann::json& tokenizer, nlohmann::json& settings, const T
     if (given.has(key)) settings[key] = content_of(given.at(key));
   }
   if (rules != nullptr) rules->rebuild(tokenizer, given);
+}
+
+/// A null takes a class's own token away. The others are there even if the vocabulary lacks them.
+std::map<std::string, std::string> special_tokens_of(const Part& settings, const TokenizerClass* rules,
+                                                     const Part& root) {
+  std::map<std::string, std::string> tokens;
+  if (rules != nullptr) tokens = rules->special_tokens;
+  if (root.has("padding") && root.at("padding").has("pad_token"))
+    tokens.emplace("pad_token", root.at("padding").at("pad_token").text());
+  for (const auto& [key, token] : settings.json->items()) {
+    if (!key.ends_with("_token")) continue;
+    if (token.is_null()) tokens.erase(key);
+    if (token.is_string() || token.contains("content")) tokens[key] = content_of({&token, key});
+  }
+  const nlohmann::json named = settings.json->value("extra_special_tokens", nlohmann::json());
+  if (!named.is_object()) return tokens;
+  for (const auto& [key, token] : named.items()) tokens[key] = content_of({&token, "extra_special_tokens"});
+  return tokens;
 }
 
 /// Without a class of its own, an export would get that of its model's type.
@@ -214,8 +273,8 @@ ConfiguredTokenizer configure_tokenizer(const CompanionFiles& files, const std::
   auto tokenizer = parse_json<nlohmann::json>(configured.json, tokenizer_file_at(place));
   const Part root{&tokenizer, ""};
   // Tokenizer says what is wrong with one that has no vocabulary.
-  if (!root.has("model") || !root.at("model").has("vocab") || !tokenizer["model"]["vocab"].is_object())
-    return configured;
+  if (!root.has("model") || !root.at("model").has("vocab")) return configured;
+  AddedTokenList added = empty_list_for(root, place);
   const nlohmann::json config = settings_in(files, "tokenizer_config.json", place);
   const nlohmann::json special_tokens = settings_in(files, "special_tokens_map.json", place);
   const nlohmann::json older_tokens = settings_in(files, "added_tokens.json", place);
@@ -225,8 +284,11 @@ ConfiguredTokenizer configure_tokenizer(const CompanionFiles& files, const std::
   try {
     const Part given{&settings, ""};
     const std::string name = class_to_use(given, place);
-    const TokenizerClass* rules = has_cuts_of_its_own(name, tokenizer, given) ? nullptr : class_named(name, tokenizer);
-    apply_settings(tokenizer, settings, rules, older_tokens);
+    const TokenizerClass* named = class_named(name, tokenizer);
+    const TokenizerClass* rules = has_cuts_of_its_own(name, tokenizer, given) ? nullptr : named;
+    configured.special_tokens = special_tokens_of(given, named, root);
+    if (rules != nullptr && rules->has_sentinels) name_sentinels(config, settings);
+    apply_settings(tokenizer, settings, rules, older_tokens, std::move(added));
     configured.config = config_naming(rules != nullptr ? name : "", config, tokenizer);
     const Part fallback{&special_tokens, ""};
     configured.eos_token =

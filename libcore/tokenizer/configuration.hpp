@@ -12,6 +12,8 @@ struct ConfiguredTokenizer {
   std::string config = {};
   std::string eos_token = {}, mask_token = {};  ///< empty if no file names one
   bool truncates_left = false;
+  /// As Transformers' special_tokens_map: by keys such as "bos_token", with the class's own where no file names one.
+  std::map<std::string, std::string> special_tokens = {};
 };
 
 /// `place` is a folder or a tokenizer.json, where a config.json may name the class or the model's type; or else only a

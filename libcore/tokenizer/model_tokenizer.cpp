@@ -19,6 +19,26 @@ nlohmann::json value_in(const CompanionFiles& files, const char* name, const cha
   return object.is_object() ? object.value(key, nlohmann::json()) : nlohmann::json();
 }
 
+/// Transformers keeps all but the default one in a folder. A checkpoint has no folders, so they become the config's
+/// list.
+void take_named_templates(const Path& folder, CompanionFiles& files) {
+  std::error_code absent;
+  std::map<std::string, std::string> named;
+  for (const auto& entry : std::filesystem::directory_iterator(folder / "additional_chat_templates", absent)) {
+    if (entry.path().extension() == ".jinja")
+      named[entry.path().stem().string()] = read_text_file(entry.path(), "a chat template", kMostTokenizerBytes);
+  }
+  if (named.empty()) return;
+  if (const auto usual = files.extract("chat_template.jinja")) named["default"] = usual.mapped();
+  Json config = parse_json(files.emplace("tokenizer_config.json", "{}").first->second,
+                           (folder / "tokenizer_config.json").string());
+  if (!config.is_object())
+    refuse("{}: is not a JSON object; copy the file again", (folder / "tokenizer_config.json").string());
+  config["chat_template"] = Json::array();
+  for (const auto& [name, source] : named) config["chat_template"].push_back({{"name", name}, {"template", source}});
+  files["tokenizer_config.json"] = dump_json(config) + "\n";
+}
+
 }  // namespace
 
 bool is_companion_name(std::string_view name) { return std::ranges::count(kCompanionNames, name) > 0; }
@@ -41,7 +61,33 @@ CompanionFiles read_companion_files(const Path& folder_or_tokenizer) {
     files[name].resize(file.size());
     file.read_at(0, file.size(), files[name].data());
   }
+  take_named_templates(is_file ? folder_or_tokenizer.parent_path() : folder_or_tokenizer, files);
   return files;
+}
+
+std::map<std::string, ChatTemplateText> chat_templates_in(const CompanionFiles& files, const std::string& place) {
+  const auto path_of = [&](const char* name) {
+    return ((place.ends_with(".json") ? Path(place).parent_path() : Path(place)) / name).string();
+  };
+  if (files.contains("chat_template.jinja"))
+    return {{"default", {files.at("chat_template.jinja"), path_of("chat_template.jinja")}}};
+  std::map<std::string, ChatTemplateText> named;
+  for (const char* file : {"tokenizer_config.json", "chat_template.json"}) {
+    const nlohmann::json given = value_in(files, file, "chat_template", place);
+    const auto add = [&](const nlohmann::json& name, const nlohmann::json& source) {
+      if (name.is_string() && source.is_string() && !source.get_ref<const std::string&>().empty())
+        named[name] = {source, fmt::format("{}, {} chat_template", path_of(file), excerpt(name.get<std::string>()))};
+    };
+    add("default", given);
+    for (const auto& item : given.items()) {
+      if (!given.is_structured()) break;
+      const nlohmann::json& own = item.value();
+      own.is_object() ? add(own.value("name", nlohmann::json()), own.value("template", nlohmann::json()))
+                      : add(item.key(), own);
+    }
+    if (!named.empty()) break;
+  }
+  return named;
 }
 
 Ids stop_tokens_in(const std::string& json) {
@@ -66,6 +112,8 @@ ModelTokenizer::ModelTokenizer(ConfiguredTokenizer configured, const CompanionFi
       json_(std::move(configured.json)),
       config_(std::move(configured.config)),
       place_(place),
+      special_tokens_(std::move(configured.special_tokens)),
+      chat_templates_(chat_templates_in(files, place)),
       truncates_left_(configured.truncates_left) {
   if (files.contains("generation_config.json")) stops_ = stop_tokens_in(files.at("generation_config.json"));
   if (!configured.eos_token.empty()) end_of_answer_ = id_of(configured.eos_token);
@@ -76,14 +124,6 @@ ModelTokenizer::ModelTokenizer(ConfiguredTokenizer configured, const CompanionFi
   if (!end_of_text_ && !stops_.empty() && stops_.front() < size()) end_of_text_ = stops_.front();
   if (!end_of_answer_) end_of_answer_ = end_of_text_;
   if (end_of_answer_) stops_.push_back(*end_of_answer_);
-
-  nlohmann::json chat = value_in(files, "tokenizer_config.json", "chat_template", place);
-  for (const nlohmann::json& named : chat.is_array() ? chat : nlohmann::json::array()) {
-    if (named.is_object() && named.value("name", nlohmann::json()) == "default")
-      chat = named.value("template", nlohmann::json());
-  }
-  if (files.contains("chat_template.jinja")) chat = files.at("chat_template.jinja");
-  if (chat.is_string()) chat_template_ = chat;
 }
 
 void ModelTokenizer::describe_in(CompanionFiles& files) const {

@@ -23,6 +23,13 @@ Ids stop_tokens_in(const std::string& json);
 /// For messages: `place` itself, or the file in that folder.
 std::string tokenizer_file_at(const std::string& place);
 
+struct ChatTemplateText {
+  std::string source, place;
+};
+
+/// By name, from the first of chat_template.jinja, tokenizer_config.json and chat_template.json that has any.
+std::map<std::string, ChatTemplateText> chat_templates_in(const CompanionFiles& files, const std::string& place);
+
 struct ConfiguredTokenizer;
 
 class ModelTokenizer : public Tokenizer {
@@ -37,8 +44,10 @@ class ModelTokenizer : public Tokenizer {
   [[nodiscard]] int32_t end_of_text() const;
   [[nodiscard]] int32_t end_of_answer() const;
   [[nodiscard]] const Ids& stop_tokens() const { return stops_; }
-  /// Its Jinja text; empty if it has none.
-  [[nodiscard]] const std::string& chat_template() const { return chat_template_; }
+  [[nodiscard]] const std::map<std::string, ChatTemplateText>& chat_templates() const { return chat_templates_; }
+  /// By their keys, such as bos_token.
+  [[nodiscard]] const std::map<std::string, std::string>& special_tokens() const { return special_tokens_; }
+
   /// Whether a classifier's text that is too long loses its start.
   [[nodiscard]] bool truncates_left() const { return truncates_left_; }
   /// Makes the files of an export name the class that gives these ids.
@@ -47,7 +56,9 @@ class ModelTokenizer : public Tokenizer {
  private:
   ModelTokenizer(ConfiguredTokenizer configured, const CompanionFiles& files, const std::string& place);
 
-  std::string json_, config_, place_, chat_template_;
+  std::string json_, config_, place_;
+  std::map<std::string, std::string> special_tokens_;
+  std::map<std::string, ChatTemplateText> chat_templates_;
   bool truncates_left_;
   std::optional<int32_t> end_of_text_, end_of_answer_;
   Ids stops_;

@@ -6,6 +6,8 @@
 #include <array>
 #include <map>
 
+#include "tokenizer/precompiled.hpp"
+
 namespace weft {
 namespace {
 
@@ -122,6 +124,7 @@ Normalizer read_normalizer(const Part& part) {
                                          {"NFKD", UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT}};
   if (forms.contains(type)) return [form = forms.at(type)](std::string& text, bool) { put_in_form(text, form); };
   if (type == "BertNormalizer") return bert_normalizer(part);
+  if (type == "Precompiled") return read_precompiled(part);
   if (type == "Lowercase") return lower;
   if (type == "StripAccents") return [](std::string& text, bool) { drop_marks(text, UTF8PROC_CATEGORY_ME); };
   if (type == "Prepend") {
@@ -154,6 +157,16 @@ std::vector<Normalizer> read_normalizers(const Part& part) {
   std::vector<Normalizer> all;
   for (const Part& step : part.steps("normalizers")) all.push_back(read_normalizer(step));
   return all;
+}
+
+void normalize_with(const std::vector<Normalizer>& steps, std::string& text, bool continues) {
+  constexpr size_t kMostGrowth = 64;
+  const size_t most_bytes = kMostGrowth * (text.size() + kMostGrowth);
+  for (const Normalizer& step : steps) {
+    step(text, continues);
+    if (text.size() > most_bytes)
+      refuse("the tokenizer's normalizers make text over {} times longer; copy its file again", kMostGrowth);
+  }
 }
 
 int32_t next_character(std::string_view text, size_t& at) {

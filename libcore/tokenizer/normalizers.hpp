@@ -8,6 +8,8 @@ namespace weft {
 using Normalizer = std::function<void(std::string& text, bool continues)>;
 
 std::vector<Normalizer> read_normalizers(const Part& part);
+/// Refuses steps whose growth multiplies.
+void normalize_with(const std::vector<Normalizer>& steps, std::string& text, bool continues);
 
 /// The character that starts at `at`, which moves past it.
 int32_t next_character(std::string_view text, size_t& at);

@@ -45,11 +45,13 @@ Pattern::Pattern(const std::string& expression) {
   pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // where this fails, matching is only slower
 }
 
-Pattern Pattern::literal(const std::string& text) {
+Pattern Pattern::literal(const std::string& text) { return Pattern(escaped(text)); }
+
+std::string Pattern::escaped(const std::string& text) {
   std::string expression;
   for (const unsigned char letter : text)
     expression += letter < 128 ? fmt::format("\\x{{{:x}}}", letter) : std::string(1, static_cast<char>(letter));
-  return Pattern(expression);
+  return expression;
 }
 
 void Pattern::for_each_match(std::string_view text, const std::function<void(size_t, size_t)>& visit) const {

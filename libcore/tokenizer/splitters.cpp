@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "tokenizer/normalizers.hpp"
+
 namespace weft {
 namespace {
 
@@ -51,15 +53,30 @@ Splitter splitter(Pattern pattern, Behavior behavior, bool inverts = false) {
 
 Splitter keeping(const std::string& words) { return splitter(Pattern(words), Behavior::kRemoved, true); }
 
+void split_at_spaces(std::string_view text, PieceStart start, const PieceSink& sink) {
+  size_t first = 0;
+  const auto close = [&](size_t end) {
+    if (end > first) sink(text.substr(first, end - first), first == 0 ? start : PieceStart{});
+  };
+  for (size_t at = 0; at < text.size();) {
+    const size_t end = at;
+    if (text[at] > ' ' && text[at] <= '~') {
+      ++at;
+    } else if (is_space(next_character(text, at))) {
+      close(end);
+      first = at;
+    }
+  }
+  close(text.size());
+}
+
 void add_byte_level(const Part& part, std::vector<Splitter>& steps) {
   if (part.flag("add_prefix_space", true)) {
     steps.emplace_back([](std::string_view text, PieceStart start, const PieceSink& sink) {
       sink(text.starts_with(' ') || start.continues ? text : std::string_view(" " + std::string(text)), start);
     });
   }
-  if (part.flag("use_regex", true))
-    steps.push_back(splitter(Pattern(R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"),
-                             Behavior::kIsolated));
+  if (part.flag("use_regex", true)) steps.push_back(splitter(Pattern(kByteLevelWords), Behavior::kIsolated));
 }
 
 void add_metaspace(const Part& part, std::vector<Splitter>& steps) {
@@ -67,13 +84,22 @@ void add_metaspace(const Part& part, std::vector<Splitter>& steps) {
   const std::string scheme = part.flag("add_prefix_space", true) ? part.text("prepend_scheme", "always") : "never";
   if (scheme != "always" && scheme != "first" && scheme != "never") part.unsupported("prepend_scheme " + scheme);
   part.expect(!mark.empty() && mark.size() <= 4, "a Metaspace of one character");
+  const bool splits = part.flag("split", true);
   steps.emplace_back([=](std::string_view text, PieceStart start, const PieceSink& sink) {
     const bool prepends = !start.continues && (scheme == "always" || (scheme == "first" && start.is_first));
     std::string marked = prepends && !text.starts_with(' ') && !text.starts_with(mark) ? mark : "";
-    for (const char letter : text) marked += letter == ' ' ? std::string_view(mark) : std::string_view(&letter, 1);
-    sink(marked, start);
+    for (size_t at = 0; at < text.size();) {
+      const size_t space = std::min(text.find(' ', at), text.size());
+      marked.append(text, at, space - at);
+      if (space < text.size()) marked += mark;
+      at = space + 1;
+    }
+    for (std::string_view rest = marked; !rest.empty(); start = {}) {
+      const size_t end = splits ? std::min(rest.find(mark, 1), rest.size()) : rest.size();
+      sink(rest.substr(0, end), start);
+      rest.remove_prefix(end);
+    }
   });
-  if (part.flag("split", true)) steps.push_back(splitter(Pattern::literal(mark), Behavior::kMergedWithNext));
 }
 
 Splitter read_splitter(const Part& part) {
@@ -84,7 +110,7 @@ Splitter read_splitter(const Part& part) {
                     part.flag("individual_digits", false) ? Behavior::kIsolated : Behavior::kContiguous);
   if (type == "Punctuation") return splitter(Pattern(fmt::format("[{}]", kPunctuation)), read_behavior(part));
   if (type == "BertPreTokenizer") return keeping(fmt::format(R"([{0}]|[^{0}\s]+)", kPunctuation));
-  if (type == "WhitespaceSplit") return keeping(R"(\S+)");
+  if (type == "WhitespaceSplit") return split_at_spaces;
   if (type != "Whitespace") part.unsupported(type);
   return keeping(fmt::format(R"([{0}]+|[^{0}\s]+)", R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\x{200c}\x{200d})"));
 }

@@ -5,6 +5,10 @@
 
 namespace weft {
 
+/// GPT-2's words. Every character is in one.
+inline constexpr const char* kByteLevelWords =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
 /// Where a piece of text lies.
 struct PieceStart {
   bool is_first = false;   ///< at the very start of the text

@@ -1,6 +1,7 @@
 #include "tokenizer/tokenizer.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/encoding.hpp"
 #include "base/json.hpp"
@@ -11,6 +12,9 @@
 
 namespace weft {
 namespace {
+
+/// The text on each side of a place on which a cut there is tried.
+constexpr size_t kSeamReach = 256;
 
 /// Tokens that are found in the text before it is cut into words: the leftmost, and there the longest.
 class AddedTokens {
@@ -85,14 +89,13 @@ std::vector<Slot> read_frame(const Part& processor, const char* key) {
 struct Tokenizer::Rules {
   explicit Rules(const Part& root) {
     const Part model_part = root.at("model");
-    const nlohmann::json* words = model_part.at("vocab").json;
-    if (words->is_array()) model_part.unsupported(model_part.text("type", "Unigram"));
-    model_part.expect(words->is_object(), "a model with a vocabulary");
-    for (const auto& [token, id] : words->items()) vocabulary[token] = Part{&id, "model.vocab"}.id();
+    const std::vector<std::pair<std::string_view, int32_t>> tokens = tokens_with_ids(model_part.at("vocab"));
+    vocabulary.reserve(tokens.size());
+    for (const auto& [token, id] : tokens) vocabulary[std::string(token)] = id;
     if (root.has("normalizer")) normalizers = read_normalizers(root.at("normalizer"));
     if (root.has("pre_tokenizer")) splitting = read_splitting(root.at("pre_tokenizer"));
     model = read_word_model(model_part, vocabulary, splitting.is_byte_level);
-    for (const auto& [token, id] : vocabulary) name(id, model->bytes_of(token));
+    for (const auto& [token, id] : tokens) name(id, model->bytes_of(std::string(token)));
     for (const Part& token : root.has("added_tokens") ? root.at("added_tokens").items() : std::vector<Part>{})
       add_token(token);
     for (const Part& step :
@@ -117,8 +120,7 @@ struct Tokenizer::Rules {
     added_ids[content] = token.id;
     name(token.id, content);
     const bool is_normalized = part.flag("normalized", !part.flag("special", false));
-    for (const Normalizer& normalize : is_normalized ? normalizers : std::vector<Normalizer>{})
-      normalize(content, false);
+    if (is_normalized) normalize_with(normalizers, content, false);
     (is_normalized ? after_normalizing : before_normalizing).add(content, token);
   }
 
@@ -211,6 +213,7 @@ Ids Tokenizer::unframed(Ids ids) const {
 Encoder::Encoder(const Tokenizer& tokenizer) : rules_(tokenizer.rules_), remembered_(1 << 15) {}
 
 void Encoder::append_word(std::string_view word, Ids& ids) {
+  ++words_;
   if (std::ssize(word) > kLongestWord)
     refuse("has a word of over {}, which the tokenizer cannot cut; put spaces in it", format_bytes(kLongestWord));
   if (word.size() > Remembered().word.size()) return rules_->model->append(word, ids);
@@ -245,7 +248,7 @@ void Encoder::append(std::string_view text, Ids& ids, bool continues) {
     std::string normalized;
     if (!rules_->normalizers.empty()) {
       normalized = stretch;
-      for (const Normalizer& normalize : rules_->normalizers) normalize(normalized, starts && continues);
+      normalize_with(rules_->normalizers, normalized, starts && continues);
       stretch = normalized;
     }
     rules_->after_normalizing.split(stretch, ids, [&](std::string_view piece, bool starts_too) {
@@ -260,23 +263,33 @@ Ids Encoder::encode(std::string_view text) {
   return ids;
 }
 
-/// A likely place, before a lone space or after a lone line break, is tried on the text round it.
-size_t Encoder::last_seam(std::string_view text) {
-  constexpr size_t kReach = 256;
-  constexpr int kMostTries = 64;
-  const auto is_solid = [&](size_t at) { return static_cast<unsigned char>(text[at]) > ' '; };
-  int tries = 0;
-  for (size_t at = text.size() - std::min(text.size(), kReach); at > kReach && tries < kMostTries; --at) {
-    const bool is_space = text[at] == ' ' && is_solid(at - 1) && is_solid(at + 1);
-    if (!is_space && !(text[at - 1] == '\n' && is_solid(at - 2) && is_solid(at))) continue;
-    ++tries;
-    size_t first = at - kReach + 1;
-    size_t end = at + kReach;
-    previous_character(text, first);
-    previous_character(text, end);
+bool Encoder::is_seam(std::string_view text, size_t at) {
+  size_t first = at - kSeamReach + 1;
+  size_t end = at + kSeamReach;
+  previous_character(text, first);
+  previous_character(text, end);
+  words_ = 0;
+  try {
     Ids halves = encode(text.substr(first, at - first));
     append(text.substr(at, end - at), halves, true);
-    if (halves == encode(text.substr(first, end - first))) return at;
+    const size_t words_of_halves = std::exchange(words_, 0);
+    return halves == encode(text.substr(first, end - first)) &&
+           (words_ == words_of_halves || !rules_->model->weighs_whole_words());
+  } catch (const InputError&) {
+    return false;  // whoever encodes the whole text knows the place
+  }
+}
+
+/// A likely place, before a lone space or beside a lone line break, is tried on the text round it.
+size_t Encoder::last_seam(std::string_view text) {
+  constexpr int kMostTries = 64;
+  const auto is_solid = [&](size_t at) { return static_cast<unsigned char>(text[at]) > ' '; };
+  const auto is_lone = [&](size_t at, char gap) { return text[at] == gap && is_solid(at - 1) && is_solid(at + 1); };
+  int tries = 0;
+  for (size_t at = text.size() - std::min(text.size(), kSeamReach); at > kSeamReach && tries < kMostTries; --at) {
+    if (!is_lone(at, ' ') && !is_lone(at, '\n') && !is_lone(at - 1, '\n')) continue;
+    ++tries;
+    if (is_seam(text, at)) return at;
   }
   return 0;
 }

@@ -71,9 +71,11 @@ class Encoder {
   };
 
   void append_word(std::string_view word, Ids& ids);
+  bool is_seam(std::string_view text, size_t at);
 
   std::shared_ptr<const Tokenizer::Rules> rules_;
   std::vector<Remembered> remembered_;
+  size_t words_ = 0;  ///< that the model has had, for is_seam
 };
 
 }  // namespace weft

@@ -5,25 +5,16 @@
 #include <queue>
 
 #include "tokenizer/normalizers.hpp"
+#include "tokenizer/unigram.hpp"
 
 namespace weft {
 namespace {
 
 constexpr int32_t kAbsent = -1;
-constexpr std::string_view kSpaceMark = "▁";
 
 int32_t id_in(const Vocabulary& vocabulary, std::string_view token) {
   const auto found = vocabulary.find(token);
   return found == vocabulary.end() ? kAbsent : found->second;
-}
-
-/// The characters that spell bytes in a byte-level vocabulary: a printable byte's own, and from U+0100 on for the
-/// others.
-std::array<int32_t, 256> byte_characters() {
-  std::array<int32_t, 256> characters{};
-  for (int32_t byte = 0, spare = 256; byte < 256; ++byte)
-    characters.at(byte) = (byte > 32 && byte < 127) || (byte > 160 && byte != 173) ? byte : spare++;
-  return characters;
 }
 
 class Bpe final : public WordModel {
@@ -45,9 +36,7 @@ class Bpe final : public WordModel {
       byte_of_[characters_.at(byte)] = static_cast<char>(byte);
     }
     for (int32_t rank = 0; const Part& merge : part.at("merges").items()) add_merge(merge, rank++);
-    has_seams_ =
-        !is_byte_level && !takes_whole_words_ && vocabulary.contains(kSpaceMark) &&
-        std::ranges::none_of(vocabulary, [](const auto& entry) { return seam_in(entry.first) < entry.first.size(); });
+    has_seams_ = !is_byte_level && !takes_whole_words_ && parts_at_space_marks(vocabulary);
   }
 
   void append(std::string_view word, Ids& ids) const override {
@@ -60,7 +49,7 @@ class Bpe final : public WordModel {
   }
 
   [[nodiscard]] size_t first_seam(std::string_view word) const override {
-    return has_seams_ ? seam_in(word) : word.size();
+    return has_seams_ ? first_mark_after_text(word) : word.size();
   }
 
   [[nodiscard]] std::string bytes_of(const std::string& token) const override {
@@ -87,13 +76,6 @@ class Bpe final : public WordModel {
 
   static uint64_t key_of(int32_t left, int32_t right) {
     return (uint64_t{static_cast<uint32_t>(left)} << 32) | static_cast<uint32_t>(right);
-  }
-
-  /// The first mark of a space that follows something else.
-  static size_t seam_in(std::string_view word) {
-    size_t at = 0;
-    while (word.substr(at).starts_with(kSpaceMark)) at += kSpaceMark.size();
-    return std::min(word.find(kSpaceMark, at), word.size());
   }
 
   [[nodiscard]] std::string spelled(std::string_view bytes) const {
@@ -227,10 +209,45 @@ class WordPiece final : public WordModel {
 
 }  // namespace
 
+std::vector<std::pair<std::string_view, int32_t>> tokens_with_ids(const Part& vocabulary) {
+  std::vector<std::pair<std::string_view, int32_t>> tokens;
+  tokens.reserve(vocabulary.json->size());
+  if (vocabulary.json->is_array()) {
+    for (int32_t id = 0; const std::string_view token : scored_tokens(vocabulary)) tokens.emplace_back(token, id++);
+    return tokens;
+  }
+  vocabulary.expect(vocabulary.json->is_object(), "tokens with their ids or their scores");
+  for (const auto& [token, id] : vocabulary.json->get_ref<const nlohmann::json::object_t&>())
+    tokens.emplace_back(token, Part{&id, vocabulary.name}.id());
+  return tokens;
+}
+
+size_t first_mark_after_text(std::string_view word) {
+  size_t at = 0;
+  while (word.substr(at).starts_with(kSpaceMark)) at += kSpaceMark.size();
+  return std::min(word.find(kSpaceMark, at), word.size());
+}
+
+bool parts_at_space_marks(const Vocabulary& vocabulary) {
+  return vocabulary.contains(kSpaceMark) && std::ranges::all_of(vocabulary, [](const auto& entry) {
+           return first_mark_after_text(entry.first) == entry.first.size();
+         });
+}
+
+std::array<int32_t, 256> byte_characters() {
+  std::array<int32_t, 256> characters{};
+  for (int32_t byte = 0, spare = 256; byte < 256; ++byte)
+    characters.at(byte) = (byte > 32 && byte < 127) || (byte > 160 && byte != 173) ? byte : spare++;
+  return characters;
+}
+
 std::unique_ptr<WordModel> read_word_model(const Part& part, const Vocabulary& vocabulary, bool is_byte_level) {
   // Older files name no type.
-  const std::string type = part.text(
-      "type", part.has("merges") ? "BPE" : (part.has("continuing_subword_prefix") ? "WordPiece" : "WordLevel"));
+  const bool has_scores = part.at("vocab").json->is_array();
+  const char* unmerged = part.has("continuing_subword_prefix") ? "WordPiece" : "WordLevel";
+  const std::string type = part.text("type", has_scores ? "Unigram" : (part.has("merges") ? "BPE" : unmerged));
+  if (type == "Unigram" && !is_byte_level) return read_unigram(part, vocabulary);
+  part.at("vocab").expect(!has_scores || type == "Unigram", "tokens with their ids");
   if (type == "BPE") return std::make_unique<Bpe>(part, vocabulary, is_byte_level);
   if (type != "WordPiece" || is_byte_level) part.unsupported(is_byte_level ? "byte-level " + type : type);
   return std::make_unique<WordPiece>(part, vocabulary);

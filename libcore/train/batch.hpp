@@ -4,6 +4,7 @@
 
 #include "objective/objective.hpp"
 #include "runtime/executor.hpp"
+#include "transport/world.hpp"
 
 namespace weft {
 
@@ -14,6 +15,11 @@ struct BatchCounts {
 
 /// The rows that one run of a program takes, over all replicas.
 int64_t rows_per_run(const Program& program);
+
+/// The sum of a count that every rank of a replica has alike. All ranks call it together.
+inline int64_t over_replicas(const World& world, const Program& program, int64_t count) {
+  return world.sum(count) / (world.size() / program.mesh.replicas());
+}
 
 /// The places in a step of the rows that a rank's replica takes.
 std::vector<int64_t> places_of(const Program& program, int rank);

@@ -48,7 +48,7 @@ void Console::progress(const StepMetrics& metrics, int64_t last_step) {
   mean_seconds_ += weight * (metrics.step_seconds - mean_seconds_);
   mean_tokens_ += weight * (static_cast<double>(metrics.tokens) - mean_tokens_);
 
-  const bool is_milestone = steps_seen_ == 1 || metrics.step == last_step || metrics.eval_loss;
+  const bool is_milestone = steps_seen_ == 1 || metrics.step == last_step || metrics.eval;
   if (!is_milestone && !meter_.is_due()) return;
 
   const std::string head =
@@ -57,12 +57,13 @@ void Console::progress(const StepMetrics& metrics, int64_t last_step) {
       fmt::format("{} tokens/s  {} left", with_commas(static_cast<int64_t>(mean_tokens_ / mean_seconds_)),
                   format_duration(mean_seconds_ * static_cast<double>(last_step - metrics.step)));
   if (is_milestone || !meter_.is_terminal()) {
+    const Evaluation eval = metrics.eval.value_or(Evaluation());
     const std::string evaluation =
-        metrics.eval_loss ? fmt::format("  eval {:.4f}{}", *metrics.eval_loss, share_right(metrics.eval_scores)) : "";
+        metrics.eval ? fmt::format("  eval {:.4f}{}", eval.loss, share_right(eval.scores)) : "";
     meter_.update(
         fmt::format("step {}{}  grad {:.3g}  lr {:.3g}  {}", head, evaluation, metrics.grad_norm, metrics.lr, pace),
         true);
-    for (const auto& [source, loss] : metrics.eval_losses) line(fmt::format("        eval {:.4f} on {}", loss, source));
+    for (const auto& [source, loss] : eval.losses) line(fmt::format("        eval {:.4f} on {}", loss, source));
   } else {
     meter_.update(fmt::format("{} {}  {}", bar(metrics.step, last_step), head, pace));
   }

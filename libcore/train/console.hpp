@@ -12,6 +12,7 @@ class Console {
   Console(std::FILE* stream, bool is_terminal) : meter_(stream, is_terminal) {}
 
   void line(const std::string& text) { meter_.line(text); }
+  [[nodiscard]] bool has_colour() const { return wants_colour(meter_.is_terminal()); }
   void notice(const std::string& text) { line("note: " + text); }
   void progress(const StepMetrics& metrics, int64_t last_step);
 

@@ -90,8 +90,7 @@ Evaluation evaluate(const World& world, const Setup& setup, Executor& executor, 
       targets += fill_batch(executor, *setup.planned.model.task.objective, source.taken - first, row_at).targets;
       for (const auto& [name, sum] : executor.run({}).sums) sums[name] += sum;
     }
-    // Every rank of a replica counts the same rows.
-    targets = world.sum(targets) / (world.size() / program.mesh.replicas());
+    targets = over_replicas(world, program, targets);
     const double weight = static_cast<double>(source.all.rows) / static_cast<double>(source.taken);
     found.rows += source.taken;
     found.targets += targets;
@@ -112,11 +111,11 @@ EvaluationResult evaluate_only(const World& world, Job job, const LayerTypes& ty
   const Path& checkpoint = origin.path;
   world.on_root([&] {
     // Its newest does not open, and the score of other weights would pass for that one's.
-    const std::vector<int64_t> steps =
-        job.output.dir.empty() ? std::vector<int64_t>() : checkpoint_steps(job.output.dir);
+    const Path& run = job.output.dir;
+    const std::vector<int64_t> steps = run.empty() ? std::vector<int64_t>() : checkpoint_steps(run);
+    if (steps.empty() || checkpoint_path(run, steps.back()) == checkpoint) return;
     try {
-      if (!steps.empty() && checkpoint_path(job.output.dir, steps.back()) != checkpoint)
-        Checkpoint(checkpoint_path(job.output.dir, steps.back())).verify(Contents::kWeights);
+      Checkpoint(checkpoint_path(run, steps.back())).verify(Contents::kWeights);
     } catch (const DamagedCheckpoint& damage) {
       damage.refuse_with_remedy();
     }

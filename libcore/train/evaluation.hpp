@@ -6,15 +6,6 @@
 
 namespace weft {
 
-/// Means over the targets.
-struct Evaluation {
-  int64_t rows = 0;
-  int64_t targets = 0;
-  double loss = 0;
-  Scores scores = {};
-  std::vector<std::pair<std::string, double>> losses = {};  ///< by source, where there are several
-};
-
 /// On a fixed sample of about `most_rows` held-out rows, or with 0 on all. Each source's part of the sample counts as
 /// its whole would. All ranks call these together.
 Evaluation evaluate(const World& world, const Setup& setup, Executor& executor, int64_t most_rows, Progress& progress);

@@ -65,14 +65,15 @@ void MetricsFile::append(const StepMetrics& metrics) const {
             {"data_wait_seconds", metrics.data_wait_seconds}};
   if (metrics.skipped != nullptr) line["skipped"] = metrics.skipped;
   for (const auto& [name, score] : metrics.scores) line[name] = score;
-  if (metrics.eval_loss) line["eval_loss"] = *metrics.eval_loss;
-  for (const auto& [name, score] : metrics.eval_scores) line["eval_" + name] = score;
+  const Evaluation eval = metrics.eval.value_or(Evaluation());
+  if (metrics.eval) line["eval_loss"] = eval.loss;
+  for (const auto& [name, score] : eval.scores) line["eval_" + name] = score;
   std::vector<std::pair<std::string, double>> scalars;
   for (const auto& [rank, host, slowdown] : metrics.stragglers) {
     line["stragglers"].push_back({{"rank", rank}, {"host", host}, {"slowdown", slowdown}});
     scalars.emplace_back(fmt::format("stragglers/{}/{}", host, rank), slowdown);
   }
-  for (const auto& [source, loss] : metrics.eval_losses) {
+  for (const auto& [source, loss] : eval.losses) {
     line["eval_losses"][source] = loss;
     scalars.emplace_back("eval_losses/" + source, loss);
   }

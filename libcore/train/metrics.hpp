@@ -14,6 +14,15 @@ namespace weft {
 /// The means of an objective's totals beside the loss, such as a classifier's accuracy.
 using Scores = std::map<std::string, double>;
 
+/// Means over the targets.
+struct Evaluation {
+  int64_t rows = 0;
+  int64_t targets = 0;
+  double loss = 0;
+  Scores scores = {};
+  std::vector<std::pair<std::string, double>> losses = {};  ///< by source, where there are several
+};
+
 struct StepMetrics {
   int64_t step = 0;
   double loss = 0;
@@ -28,10 +37,8 @@ struct StepMetrics {
   double epoch = 0;
   double mfu = 0;
   Scores scores = {};
-  std::optional<double> eval_loss = std::nullopt;
-  Scores eval_scores = {};
-  std::vector<std::pair<std::string, double>> eval_losses = {};  ///< by source, where there are several
-  const char* skipped = nullptr;                                 ///< why it made no update
+  std::optional<Evaluation> eval = std::nullopt;
+  const char* skipped = nullptr;  ///< why it made no update
   std::vector<Straggler> stragglers = {};
 };
 

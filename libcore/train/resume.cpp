@@ -21,7 +21,7 @@ void report_changes(const RunRecord& saved, const RunRecord& now, Console& conso
   const bool decay_goes_on = job.optimizer.schedule != RateSchedule::kConstant && saved.first_step == now.first_step;
   for (const Key& key : keys_of(job)) {
     const bool is_unused = key.name == "optimizer.decay_steps" && !decay_goes_on;
-    if (!key.changes_result || is_unused || key.text() == before.at(key.name)) continue;
+    if (!key.changes_result() || is_unused || key.text() == before.at(key.name)) continue;
     console.notice(fmt::format("{} was {}, and is now {}", key.name, before.at(key.name).value_or("unset"),
                                key.text().value_or("unset")));
   }
@@ -99,24 +99,20 @@ DataPlace place_in(const RunRecord& saved, const Job& earlier, const RunRecord& 
 RunRecord initial_record(const Setup& setup) {
   const ResolvedJob& job = setup.planned.job;
   const Dataset& rows = setup.train_rows.value();
-  RunRecord record{0,
-                   0,
-                   rows.rows(),
-                   rows.has_bytes(),
-                   setup.config,
-                   to_toml(job),
-                   setup.planned.tensors,
-                   0,
-                   0,
-                   fmt::format("{:016x}", rows.checksum()),
-                   setup.coding->files()};
-  record.tokens_taken = 0;
-  record.data_place = place_after(rows.paths(), source_weights(job));
-  record.first_step = job.train.first_step;
-  record.first_row = setup.first_row;
-  record.rows_checksum = setup.rows_checksum;
-  record.context = job.seq_len;
-  record.stop_tokens = stop_tokens_of(setup);
+  RunRecord record{.data_rows = rows.rows(),
+                   .tokens_are_bytes = rows.has_bytes(),
+                   .config = setup.config,
+                   .job = to_toml(job),
+                   .tensors = setup.planned.tensors,
+                   .data_checksum = fmt::format("{:016x}", rows.checksum()),
+                   .files = setup.coding->files(),
+                   .tokens_taken = 0,
+                   .data_place = place_after(rows.paths(), source_weights(job)),
+                   .first_step = job.train.first_step,
+                   .first_row = setup.first_row,
+                   .rows_checksum = setup.rows_checksum,
+                   .context = job.seq_len,
+                   .stop_tokens = stop_tokens_of(setup)};
   if (setup.eval_rows) record.best.held_out = fold(fold(setup.eval_rows->checksum(), job.eval.rows), record.context);
   return record;
 }
@@ -153,18 +149,16 @@ std::optional<RunRecord> resume(const World& world, const Setup& setup, const Ra
   std::vector<int64_t> steps;
   world.on_root([&] { steps = checkpoint_steps(run); });
   std::vector<std::string> skipped;
-  for (;; steps.resize(steps.size() - (steps.empty() ? 0 : 1))) {
-    const int64_t step = world.sum(steps.empty() ? 0 : steps.back());  // the root's
-    if (step == 0) break;
+  // Only the root lists any, so the sum is its newest.
+  while (const int64_t step = world.sum(steps.empty() ? 0 : steps.back())) {
     std::string damage;
-    std::optional<RunRecord> saved = try_restore(world, checkpoint_path(run, step), origin, setup, state, damage);
-    if (!saved) {
-      skipped.push_back(damage);
-      continue;
+    if (auto saved = try_restore(world, checkpoint_path(run, step), origin, setup, state, damage)) {
+      for (const std::string& reason : skipped) console.notice("skipping " + reason);
+      world.on_root([&] { report_changes(*saved, initial_record(setup), console); });
+      return saved;
     }
-    for (const std::string& reason : skipped) console.notice("skipping " + reason);
-    world.on_root([&] { report_changes(*saved, initial_record(setup), console); });
-    return saved;
+    skipped.push_back(damage);
+    if (world.is_root()) steps.pop_back();
   }
   if (skipped.empty()) return std::nullopt;
   throw SharedFailure(

@@ -67,9 +67,8 @@ void Saver::check_disk(int64_t step, double seconds) {
 }
 
 bool Saver::is_due_by_steps(int64_t step) const {
-  return multiples_between(job_.output.checkpoint_every, step - 1, step + 1) +
-             multiples_between(job_.output.keep_every, step - 1, step + 1) >
-         0;
+  const auto is_multiple_of = [&](int64_t every) { return every > 0 && step % every == 0; };
+  return is_multiple_of(job_.output.checkpoint_every) || is_multiple_of(job_.output.keep_every);
 }
 
 bool Saver::is_due_by_time(double step_seconds) const {

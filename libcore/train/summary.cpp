@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "data/marked_text.hpp"
 #include "memory/usage.hpp"
+#include "tokenizer/normalizers.hpp"
 
 namespace weft {
 namespace {
@@ -54,9 +56,7 @@ std::string summary(const Setup& setup, const std::string& device, const Transpo
   text += fmt::format("step    {} of {} tokens; each replica takes {} of {}", counted(job.train.batch, "row"),
                       with_commas(job.seq_len), counted(program.microbatches, "microbatch"),
                       counted(program.micro_batch, "row"));
-  if (program.rank_of_stage.size() > 1) {
-    text += ", by " + job.parallel.schedule.text();
-  }
+  if (program.rank_of_stage.size() > 1) text += ", by " + job.parallel.schedule.text();
   text += "\nmemory  " + describe_memory(planned);
   for (int index = 0; index < count_of(program.pp_ranks); ++index) {
     const PipelineRank& pp_rank = program.pp_ranks[index];
@@ -74,6 +74,19 @@ std::string summary(const Setup& setup, const std::string& device, const Transpo
     if (use.offloaded > 0) text += fmt::format(", and {} offloaded", format_bytes(use.offloaded));
   }
   return text;
+}
+
+std::string first_row(const Setup& setup, bool in_colour) {
+  constexpr size_t kMostBytes = 600;
+  const Dataset& rows = setup.train_rows.value();
+  const Tokenizer* tokenizer = setup.coding->tokenizer_if_read();
+  if (tokenizer == nullptr || !setup.planned.model.task.facts().writes_text || rows.longest_example() == 0) return "";
+  const Row row = rows.row(0);
+  // A target lies at the token before its own.
+  std::vector<bool> is_target(row.tokens.size());
+  for (size_t at = 1; at < row.tokens.size(); ++at) is_target[at] = row.targets[at - 1] != kNoTarget;
+  const std::string text = for_display(decode_marked(row.tokens, is_target, tokenizer), in_colour, kMostBytes);
+  return "row 1   " + join(split(trimmed(text, false), "\n"), "\n        ");
 }
 
 }  // namespace weft

@@ -1,7 +1,6 @@
 #include "train/trace.hpp"
 
 #include "base/atomic_file.hpp"
-#include "base/error.hpp"
 #include "base/text.hpp"
 
 namespace weft {

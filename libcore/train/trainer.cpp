@@ -25,7 +25,7 @@ namespace {
 
 constexpr const char* kBetweenSteps = "waiting for the others between steps";
 
-/// Ranks of one stage have the same work, if their replicas have as many of the batch's rows.
+/// Ranks of one pipeline rank have the same work, if their replicas have as many of the batch's rows.
 int64_t work_group(const Program& program, int rank, int64_t batch) {
   const int64_t rows = std::ranges::count_if(places_of(program, rank), [&](int64_t place) { return place < batch; });
   return rows * program.mesh.ranks() + program.mesh.coordinate(rank, kPipelineAxis);
@@ -122,9 +122,9 @@ class Trainer {
   /// Every rank has the same held-out loss.
   bool becomes_best(const StepMetrics& metrics, bool is_extra) {
     BestCheckpoint& best = record_.best;
-    if (!metrics.eval_loss || !std::isfinite(*metrics.eval_loss) || (best.step > 0 && *metrics.eval_loss >= best.loss))
-      return false;
-    best = {metrics.step, *metrics.eval_loss, is_extra, best.held_out};
+    const double loss = metrics.eval ? metrics.eval->loss : NAN;
+    if (!std::isfinite(loss) || (best.step > 0 && loss >= best.loss)) return false;
+    best = {metrics.step, loss, is_extra, best.held_out};
     return true;
   }
 
@@ -174,8 +174,7 @@ class Trainer {
     result.profile = profile_.per_step();
     result.saves = saver_.saves();
     result.best = record_.best;
-    if (trace_ && trace_->steps() > 0) trace_fault_ = trace_->write();
-    result.trace_fault = trace_fault_;
+    result.trace_fault = trace_ && trace_->steps() > 0 ? trace_->write() : trace_fault_;
     world_.on_root([&] {
       write_status(job_.output.dir, record_.step, to_string(result.stop), saver_.expected_seconds());
       stop_check.honour();
@@ -195,13 +194,8 @@ class Trainer {
         skipped_steps_, [next = record_.step + 1](const auto& range) { return range[0] <= next && next <= range[1]; });
     training_.set_timed((is_timed && (inspection.profiles || trace_)) ||
                         (program_.target.is_gpu() && stragglers_.times_next_step()));
-    StepMetrics metrics = is_passed_over ? StepMetrics{.step = record_.step + 1,
-                                                       .loss = NAN,
-                                                       .grad_norm = NAN,
-                                                       .allocated_bytes = fullest_arena_,
-                                                       .skipped = "data.skip_steps"}
-                                         : step();
-    if (is_passed_over) feed_->pass_over_step();
+    StepMetrics metrics = is_passed_over ? pass_over_step() : step();
+    metrics.allocated_bytes = fullest_arena_;
     record_.step = metrics.step;
     record_.rows_taken += job_.train.batch;
     record_.data_place = feed_->place();
@@ -216,9 +210,10 @@ class Trainer {
       for (const std::string& notice : stragglers_.add_step(training_.compute_seconds())) console_.notice(notice);
       metrics.stragglers = stragglers_.found();
     }
-    if (evaluation_ &&
-        (record_.step == job_.train.steps || (job_.eval.every > 0 && record_.step % job_.eval.every == 0)))
-      add_evaluation(*evaluation_, metrics);
+    const bool is_eval_due =
+        record_.step == job_.train.steps || (job_.eval.every > 0 && record_.step % job_.eval.every == 0);
+    if (evaluation_ && is_eval_due) metrics.eval = evaluate(world_, setup_, *evaluation_, job_.eval.rows, progress_);
+    if (metrics.eval && metrics.eval->targets == 0) metrics.eval.reset();
     progress_.begin("writing the log");
     if (metrics_) metrics_->append(metrics);
     // Passes are captured, and cuDNN is given room for more documents, once the run is under way.
@@ -253,6 +248,9 @@ class Trainer {
 
   void announce(const std::string& start) {
     console_.line(summary(setup_, device_->description() + ", " + hardware_.reason(), transport_.get()));
+    world_.on_root([&] {
+      if (const std::string row = first_row(setup_, console_.has_colour()); !row.empty()) console_.line(row);
+    });
     console_.line(fmt::format("run     {}, {}", job_.output.dir.string(), start));
     for (const auto& notices :
          {notices_, device_->notices(), transport_ ? transport_->notices() : decltype(notices_){}}) {
@@ -302,9 +300,9 @@ class Trainer {
                                  : "from random weights";
   }
 
-  /// Every rank of a replica counts the same rows.
-  [[nodiscard]] int64_t over_replicas(int64_t count) const {
-    return world_.sum(count) / (world_.size() / program_.mesh.replicas());
+  StepMetrics pass_over_step() {
+    feed_->pass_over_step();
+    return {.step = record_.step + 1, .loss = NAN, .grad_norm = NAN, .skipped = "data.skip_steps"};
   }
 
   StepMetrics step() {
@@ -314,9 +312,8 @@ class Trainer {
     progress_.begin(kBetweenSteps, true);
     StepMetrics metrics{.step = record_.step + 1,
                         .lr = learning_rate(job_, record_.step + 1),
-                        .tokens = over_replicas(own.tokens),
-                        .targets = over_replicas(own.targets),
-                        .allocated_bytes = fullest_arena_,
+                        .tokens = over_replicas(world_, program_, own.tokens),
+                        .targets = over_replicas(world_, program_, own.targets),
                         .data_wait_seconds = feed_->waited_seconds()};
     const double per_target = metrics.targets > 0 ? 1 / static_cast<double>(metrics.targets) : 0;
     const StepTotals totals = training_.run({static_cast<uint64_t>(job_.train.seed), metrics.step,
@@ -331,14 +328,6 @@ class Trainer {
     metrics.mfu =
         token_flops_ * static_cast<double>(metrics.tokens) / (metrics.step_seconds * world_.size() * peak_flops_);
     return metrics;
-  }
-
-  void add_evaluation(Executor& executor, StepMetrics& metrics) const {
-    const Evaluation found = evaluate(world_, setup_, executor, job_.eval.rows, progress_);
-    if (found.targets == 0) return;
-    metrics.eval_loss = found.loss;
-    metrics.eval_scores = found.scores;
-    metrics.eval_losses = found.losses;
   }
 
   void save(bool may_go_on) {

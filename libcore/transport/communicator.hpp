@@ -3,12 +3,20 @@
 
 #include <mpi.h>
 
+#include <span>
 #include <utility>
 
 namespace weft {
 
 /// Throws with MPI's own words unless `status` is success.
 void check_mpi(int status, const char* doing);
+
+/// Lets them advance, and does not wait.
+inline bool all_ended(std::span<MPI_Request> requests, const char* doing) {
+  int done = 0;
+  check_mpi(MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE), doing);
+  return done != 0;
+}
 
 /// Owns a communicator, or none.
 class Communicator {

@@ -13,12 +13,6 @@ namespace {
 constexpr const char* kDoing = "passing a chunk between ranks";
 constexpr int kTags = 1 << 14;  // twice this is the least that MPI promises
 
-bool all_ended(MPI_Request* requests, int count) {
-  int done = 0;
-  check_mpi(MPI_Testall(count, requests, &done, MPI_STATUSES_IGNORE), kDoing);
-  return done != 0;
-}
-
 }  // namespace
 
 void MpiBackground::begin(MPI_Comm ranks, int64_t sequence, const CollectiveCall& call, int handle) {
@@ -90,7 +84,7 @@ bool MpiBackground::add_terms(Job& job) {
   const int64_t own_first = job.first_of(job.place);
   for (; job.added < job.terms; ++job.added) {
     // Asking may copy at once, so what is here already is added first, while it is in the cache.
-    while (job.asked == job.added || !all_ended(&arrivals_.at(job.added % kPiecesAtOnce), 1)) {
+    while (job.asked == job.added || !all_ended({&arrivals_.at(job.added % kPiecesAtOnce), 1}, kDoing)) {
       if (job.asked == std::min(job.terms, job.added + kPiecesAtOnce)) return false;
       const int peer = (job.place + peers - static_cast<int>(job.asked % peers)) % job.size;
       check_mpi(MPI_Irecv(room_for(job.asked), static_cast<int>(count_in(job.asked)), MPI_FLOAT, peer, job.tag,
@@ -117,12 +111,11 @@ void MpiBackground::advance() {
     Job& job = jobs_[handle];
     if (job.phase == Phase::kSumming) {
       window_is_free = window_is_free && add_terms(job);
-      if (!window_is_free || !all_ended(job.requests.data(), count_of(job.requests))) continue;
+      if (!window_is_free || !all_ended(job.requests, kDoing)) continue;
       job.phase = Phase::kEnded;
       if (job.call.kind == CollectiveKind::kAllReduce) gather(job);
     }
-    if (job.phase == Phase::kGathering && all_ended(job.requests.data(), count_of(job.requests)))
-      job.phase = Phase::kEnded;
+    if (job.phase == Phase::kGathering && all_ended(job.requests, kDoing)) job.phase = Phase::kEnded;
   }
   std::erase_if(open_, [&](int handle) { return has_ended(handle); });
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.hpp"
 #include "transport/communicator.hpp"
 #include "transport/mpi_background.hpp"
 #include "transport/mpi_collectives.hpp"
@@ -43,10 +42,14 @@ class MpiTransport final : public Transport {
 
   void start(std::span<const Message> messages) override {
     for (const Message& message : messages) {
-      if (message.is_send) {
-        start_with(MPI_Isend, message);
-      } else {
-        start_with(MPI_Irecv, message);
+      Channel& channel = channels_.at(message.channel);
+      for (int i = 0; i < count_of(channel.requests); ++i) {
+        void* piece = (message.address + i * kSentAtOnce).raw;
+        const auto bytes = static_cast<int>(std::min(kSentAtOnce, channel.bytes - i * kSentAtOnce));
+        MPI_Request* request = &channel.requests[i];
+        check_mpi(message.is_send ? MPI_Isend(piece, bytes, MPI_BYTE, message.peer, 0, channel.ranks, request)
+                                  : MPI_Irecv(piece, bytes, MPI_BYTE, message.peer, 0, channel.ranks, request),
+                  "starting a pipeline message");
       }
     }
   }
@@ -69,22 +72,7 @@ class MpiTransport final : public Transport {
   };
 
   static bool has_ended(std::vector<MPI_Request>& requests) {
-    if (requests.empty() || requests.back() == MPI_REQUEST_NULL) return true;
-    int done = 0;
-    check_mpi(MPI_Testall(count_of(requests), requests.data(), &done, MPI_STATUSES_IGNORE),
-              "passing a pipeline message");
-    return done != 0;
-  }
-
-  template <class Start>
-  void start_with(Start post, const Message& message) {
-    Channel& channel = channels_.at(message.channel);
-    for (int i = 0; i < count_of(channel.requests); ++i) {
-      const auto bytes = static_cast<int>(std::min(kSentAtOnce, channel.bytes - i * kSentAtOnce));
-      check_mpi(post((message.address + i * kSentAtOnce).raw, bytes, MPI_BYTE, message.peer, 0, channel.ranks,
-                     &channel.requests[i]),
-                "starting a pipeline message");
-    }
+    return requests.empty() || requests.back() == MPI_REQUEST_NULL || all_ended(requests, "passing a pipeline message");
   }
 
   std::vector<Communicator> groups_;

@@ -44,10 +44,8 @@ void Requests::ask(int rank, std::span<const int32_t> request, std::span<float> 
   check_mpi(
       MPI_Isend(request.data(), count_of(request), MPI_INT32_T, rank, kRequestTag, MPI_COMM_WORLD, &pending.back()),
       kPassingState);
-  for (int done = 0; done == 0;) {
-    serve_one();
-    check_mpi(MPI_Testall(count_of(pending), pending.data(), &done, MPI_STATUSES_IGNORE), kPassingState);
-  }
+  do serve_one();
+  while (!all_ended(pending, kPassingState));
 }
 
 void Requests::finish() {
@@ -55,10 +53,8 @@ void Requests::finish() {
   const auto wait = world_.awaiting();
   MPI_Request barrier = MPI_REQUEST_NULL;
   check_mpi(MPI_Ibarrier(MPI_COMM_WORLD, &barrier), kPassingState);
-  for (int done = 0; done == 0;) {
-    serve_one();
-    check_mpi(MPI_Test(&barrier, &done, MPI_STATUS_IGNORE), kPassingState);
-  }
+  do serve_one();
+  while (!all_ended({&barrier, 1}, kPassingState));
 }
 
 }  // namespace weft

@@ -41,8 +41,6 @@ void unlink_mpich_memory() {
 
 bool is_of_host(const std::exception& error) { return dynamic_cast<const HostError*>(&error) != nullptr; }
 
-void print_error(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
-
 }  // namespace
 
 void check_mpi(int status, const char* doing) {
@@ -244,7 +242,7 @@ void World::abort(int status) const {
 
 int World::run(const std::string& program, const std::function<void()>& body, const FailureSink& record) const {
   const auto report = [&](const std::string& message, int status, const std::vector<std::string>& blamed) {
-    print_error(program + ": " + message);
+    std::fputs((program + ": " + message + "\n").c_str(), stderr);
     if (record && status == kExitFailure) record(program + ": " + message, blamed);
   };
   try {

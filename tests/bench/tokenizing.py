@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time weft-data tokenize against the tokenizers library on the same cores, and measure how it scales.
 
-    ENV/bin/python tests/bench/tokenizing.py TEXT_FOLDER [--megabytes 40] [--rounds 3]
+    ENV/bin/python tests/bench/tokenizing.py TEXT_FOLDER [--megabytes 40] [--rounds 3] [--models ID...]
 
 The folder's UTF-8 files become JSON Lines. weft's time is the whole process's, with its start and its output; the
 library's is encode_batch_fast alone, on rows that are already in memory. The last line printed is JSON.
@@ -21,7 +21,7 @@ from pathlib import Path
 import tokenizers
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "hub"))
-from published import BERT, GPT2, SMOL, download
+from published import BERT, GPT2, SMOL, T5, TOKENIZER_FILES, XLMR, download
 
 BIN = Path(os.environ.get("WEFT_BIN", Path(__file__).resolve().parents[2] / "build" / "bin"))
 
@@ -62,7 +62,7 @@ def measure(model: Path, rows: list[str], folder: Path, rounds: int) -> dict[str
         "mib": memory,
         "mib_at_ten_times": run_weft(model, *[folder / "rows.jsonl"] * 10)[1],
         "seconds_for_1mb_word": run_weft(model, folder / "word-1.txt")[0],
-        "seconds_for_10mb_word": run_weft(model, folder / "word-10.txt")[0],
+        "seconds_for_4mb_word": run_weft(model, folder / "word-4.txt")[0],
     }
 
 
@@ -71,21 +71,18 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--megabytes", type=int, default=40)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--models", nargs="+", default=[GPT2, SMOL, BERT, T5, XLMR])
     args = parser.parse_args()
     rows = documents(args.folder, args.megabytes * 10**6)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "rows.jsonl").write_text("".join(json.dumps({"text": row}) + "\n" for row in rows))
-        for megabytes in (1, 10):
+        for megabytes in (1, 4):
             (folder / f"word-{megabytes}.txt").write_text(
                 "".join(random.Random(1).choices("etaoinshr", k=megabytes * 10**6))
             )
-        names = ("tokenizer.json", "tokenizer_config.json")
-        print(
-            json.dumps(
-                {model: measure(download(model, names), rows, folder, args.rounds) for model in (GPT2, SMOL, BERT)}
-            )
-        )
+        models = {model: download(model, TOKENIZER_FILES) for model in args.models}
+        print(json.dumps({model: measure(files, rows, folder, args.rounds) for model, files in models.items()}))
 
 
 if __name__ == "__main__":

@@ -98,10 +98,14 @@ TEST(Header, HoldsAllTheMetadataOfManyTensorsWithLongNames) {
   for (const auto& [count, length] : {std::pair{1, 1}, {9, 300}, {70, 40}, {3000, 60}, {400, 2000}}) {
     RunRecord record;
     for (int i = 0; i < count; ++i)
-      record.tensors.push_back({std::string(length, 'x') + std::to_string(i), {1 + i % 3}, 1, 0, 0, {"exp_avg", i % 2 == 0 ? "exp_avg_sq" : "another_slot"}});
+      record.tensors.push_back({std::string(length, 'x') + std::to_string(i),
+                                {1 + i % 3},
+                                1,
+                                0,
+                                0,
+                                {"exp_avg", i % 2 == 0 ? "exp_avg_sq" : "another_slot"}});
     const int64_t bytes = checkpoint_header_bytes(record);
-    EXPECT_EQ(checkpoint_header(record, std::vector<uint64_t>(size_t{3} * count, UINT64_MAX), bytes).size(),
-              bytes);
+    EXPECT_EQ(checkpoint_header(record, std::vector<uint64_t>(size_t{3} * count, UINT64_MAX), bytes).size(), bytes);
   }
 }
 

@@ -87,9 +87,11 @@ void write(const std::vector<float>& values, const Layout& layout, void* start) 
 }
 
 /// Its operands are copies, so the sanitizers have already seen every access.
-[[gnu::no_sanitize("address", "alignment", "bounds"), gnu::optimize("O3")]] void add_product(
-    const float* __restrict a, const float* __restrict b, int64_t rows, int64_t columns, int64_t depth,
-    float* __restrict sums) {
+#ifndef __clang__
+[[gnu::no_sanitize("address", "alignment", "bounds"), gnu::optimize("O3")]]
+#endif
+void add_product(const float* __restrict a, const float* __restrict b, int64_t rows, int64_t columns, int64_t depth,
+                 float* __restrict sums) {
   for (int64_t j = 0; j < columns; ++j) {
     for (int64_t k = 0; k < depth; ++k) {
       for (int64_t i = 0; i < rows; ++i) sums[j * rows + i] += a[k * rows + i] * b[j * depth + k];

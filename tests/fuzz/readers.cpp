@@ -1,6 +1,7 @@
 #include "tests/fuzz/readers.hpp"
 
 #include <fstream>
+#include <nlohmann/json.hpp>
 
 #include "base/encoding.hpp"
 #include "base/error.hpp"
@@ -11,6 +12,7 @@
 #include "mesh/notation.hpp"
 #include "model/model.hpp"
 #include "model/policy.hpp"
+#include "tokenizer/template/template.hpp"
 
 namespace weft::test {
 namespace {
@@ -22,7 +24,8 @@ Path written(const Path& path, std::string_view bytes) {
 
 void read_rows(const Path& path, std::string_view objective) {
   std::vector<std::string> notices;
-  const Dataset rows({path}, "data.train", {8, 50'000, {&objective_named(objective), 2, 3}}, notices, RowPacking::kTight);
+  const Dataset rows({path}, "data.train", {8, 50'000, {&objective_named(objective), 2, 3}}, notices,
+                     RowPacking::kTight);
   for (const int64_t index : {int64_t{0}, rows.rows() - 1}) static_cast<void>(rows.row(index));
 }
 
@@ -46,6 +49,19 @@ void read_tokenizer(std::string_view bytes, const Path& /*folder*/) {
   static_cast<void>(tokenizer.decode(tokenizer.framed(ids, &ids).ids));
 }
 
+void read_template(std::string_view bytes, const Path& /*folder*/) {
+  static const Json kVariables = Json::parse(R"({"bos_token": "<s>", "tools": [{"name": "dye", "most": 2.5}],
+    "messages": [{"role": "system", "content": " Be brief.\n"}, {"role": "user", "content": [{"text": "é 語"}]},
+                 {"role": "assistant", "content": null, "calls": [{"name": "dye", "arguments": {"vats": 2}}]}]})");
+  const RenderedTemplate rendered =
+      Template(std::string(bytes), "chat_template.jinja").render(kVariables, std::chrono::year(2024) / 7 / 4);
+  for (const auto* stretches : {&rendered.generated, &rendered.by_message}) {
+    for (const Stretch& stretch : *stretches) {
+      if (stretch.first > stretch.end || stretch.end > rendered.text.size()) fail("a stretch lies outside the text");
+    }
+  }
+}
+
 void read_spec(std::string_view bytes, const Path& /*folder*/) {
   const Mesh mesh = Mesh::for_training(2, 3, 2);
   static_cast<void>(parse_spec(std::string(bytes), mesh));
@@ -56,14 +72,15 @@ void read_spec(std::string_view bytes, const Path& /*folder*/) {
 const std::map<std::string, Reader>& readers() {
   static const std::map<std::string, Reader> kReaders{
       {"safetensors", read_safetensors},
-      {"tokens", [](std::string_view bytes,
-                    const Path& folder) { read_rows(written(folder / "tokens.bin", bytes), "causal"); }},
+      {"tokens",
+       [](std::string_view bytes, const Path& folder) { read_rows(written(folder / "tokens.bin", bytes), "causal"); }},
       {"megatron", read_megatron},
-      {"rows", [](std::string_view bytes,
-                  const Path& folder) { read_rows(written(folder / "rows.jsonl", bytes), "causal"); }},
-      {"table", [](std::string_view bytes,
-                   const Path& folder) { read_rows(written(folder / "rows.csv", bytes), "classify"); }},
+      {"rows",
+       [](std::string_view bytes, const Path& folder) { read_rows(written(folder / "rows.jsonl", bytes), "causal"); }},
+      {"table",
+       [](std::string_view bytes, const Path& folder) { read_rows(written(folder / "rows.csv", bytes), "classify"); }},
       {"tokenizer", read_tokenizer},
+      {"template", read_template},
       {"spec", read_spec},
       {"policy",
        [](std::string_view bytes, const Path& folder) { parse_policy(std::string(bytes), folder / "policy.toml"); }},

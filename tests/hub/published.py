@@ -9,9 +9,11 @@ import urllib.request
 from pathlib import Path
 
 GPT2, BERT, SMOL = "openai-community/gpt2", "google-bert/bert-base-uncased", "HuggingFaceTB/SmolLM2-135M-Instruct"
+T5, XLMR = "google-t5/t5-small", "FacebookAI/xlm-roberta-base"
 HOME = Path(os.environ.get("HF_HOME", Path.home() / ".cache" / "huggingface"))
 CACHE = Path(os.environ.setdefault("HF_HUB_CACHE", str(HOME / "hub")))
-NEEDED = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+TOKENIZER_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
+NEEDED = (*TOKENIZER_FILES, "model.safetensors")
 
 PROSE = (
     "A loom holds the warp under tension, so that the weft can pass over and under it. The oldest were pegged to the "

@@ -11,7 +11,7 @@ from pathlib import Path
 import tokenizers
 import torch
 import transformers
-from published import BERT, CHATS, GPT2, PROMPT, PROSE, SMOL, download, mixed_text
+from published import BERT, CHATS, GPT2, PROMPT, PROSE, SMOL, T5, TOKENIZER_FILES, XLMR, download, mixed_text
 
 
 def record(model: str) -> dict:
@@ -44,9 +44,17 @@ def record(model: str) -> dict:
     return found
 
 
+def record_tokenizer(model: str) -> dict:
+    """With the special tokens round the text."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(download(model, TOKENIZER_FILES))
+    ids = tokenizer(mixed_text(4 << 20), verbose=False).input_ids
+    return {"tokens": len(ids), "sha256": hashlib.sha256(json.dumps(ids).encode()).hexdigest()}
+
+
 def main() -> None:
     lines = [f'"versions": "Transformers {transformers.__version__}, tokenizers {tokenizers.__version__}"']
     lines += [f'"{model}": {json.dumps(record(model))}' for model in (GPT2, BERT, SMOL)]
+    lines += [f'"{model}": {json.dumps(record_tokenizer(model))}' for model in (T5, XLMR)]
     Path(__file__).with_name("expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import tokenizers as tk
 import torch
 import transformers
-from published import BERT, CHATS, PROSE, download, mixed_text
+from published import BERT, CHATS, PROSE, T5, TOKENIZER_FILES, download, mixed_text
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 sys.path.append(str(Path(__file__).parents[1] / "mpi"))
@@ -54,6 +54,18 @@ def with_byte_fallback(normalizer, pre_tokenizer):
     return parts | {"added_tokens": parts["added_tokens"][:3]}
 
 
+def unigram(normalizer, pre_tokenizer, byte_fallback=False):
+    tokenizer = tk.Tokenizer(tk.models.Unigram())
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, tk.pre_tokenizers.Metaspace()
+    special = ["<pad>", "</s>", "<unk>", "<s>", "<mask>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    trainer = tk.trainers.UnigramTrainer(vocab_size=700, special_tokens=special, unk_token="<unk>", show_progress=False)
+    tokenizer.train_from_iterator([PROSE, mixed_text(1 << 10)], trainer)
+    tokenizer.pre_tokenizer = pre_tokenizer
+    parts = json.loads(tokenizer.to_str())
+    parts["model"]["byte_fallback"] = byte_fallback
+    return parts | {"added_tokens": parts["added_tokens"][:5]}
+
+
 class Peers(ProgramTest):
     def load(self, kind, folder):
         with warnings.catch_warnings(), self.assertNoLogs("transformers", "WARNING"):
@@ -69,6 +81,8 @@ class Peers(ProgramTest):
             "qwen": byte_level(LLAMA3_WORDS.replace("{1,3}", ""), tk.normalizers.NFC()),
             "llama2": with_byte_fallback(marks, None),
             "mistral": with_byte_fallback(None, tk.pre_tokenizers.Metaspace(prepend_scheme="first", split=False)),
+            "unigram": unigram(tk.normalizers.NFKC(), tk.pre_tokenizers.Metaspace()),
+            "unigram of whole texts": unigram(marks, None, byte_fallback=True),
         }
         text = mixed_text(2 << 20)
         (self.dir / "text.txt").write_text(text)
@@ -94,6 +108,9 @@ class Peers(ProgramTest):
             str(token["id"]): {"content": token["content"], "special": True} for token in of_bytes["added_tokens"]
         }
         note = {"700": {"content": "<note>", "lstrip": True, "special": False}}
+        charsmap = tk.Tokenizer.from_file(str(download(T5, TOKENIZER_FILES) / "tokenizer.json")).normalizer
+        steps = tk.normalizers.Sequence([tk.normalizers.Lowercase(), charsmap])
+        scored = unigram(steps, tk.pre_tokenizers.Metaspace(), byte_fallback=True)
         ends = {"unk_token": None, "bos_token": None, "eos_token": "<|end_of_text|>", "pad_token": None}
         cases = [
             ("llama", fallback, {"tokenizer_class": "LlamaTokenizer"}, {}),
@@ -120,8 +137,16 @@ class Peers(ProgramTest):
             ("bert", pieces, {}, {}),
             ("bert", pieces, {"do_lower_case": False, "tokenize_chinese_chars": False}, {}),
             ("bert", pieces, {"tokenizer_class": "DistilBertTokenizer", "strip_accents": False}, {}),
+            ("t5", scored, {}, {}),
+            ("t5", scored, {"extra_ids": 1}, {"special_tokens_map.json": {"additional_special_tokens": ["<warp>"]}}),
+            ("t5", scored, {"tokenizer_class": "T5TokenizerFast", "additional_special_tokens": ["<warp>"]}, {}),
+            ("t5", scored, {"extra_special_tokens": {"note_token": "<note>"}}, {}),
+            ("llama", scored, {"tokenizer_class": "PreTrainedTokenizerFast"}, {}),
+            ("xlm-roberta", scored, {}, {}),
+            ("bert", scored, {"tokenizer_class": "XLMRobertaTokenizer", "add_prefix_space": False}, {}),
         ]
-        text = " a <s>The</s> Café e\u0301 <note>12345<warp> x<|eot_id|>[MASK] y" + mixed_text(1 << 13)
+        text = " a <s>The</s> Café e\u0301 <note>12345<warp> x<|eot_id|>[MASK] y<extra_id_0> <extra_id_7>"
+        text += mixed_text(1 << 13)
         (self.dir / "text.txt").write_text(text)
         for index, (family, parts, config, others) in enumerate(cases):
             with self.subTest(family=family, config=config, others=others):
@@ -139,6 +164,27 @@ class Peers(ProgramTest):
                 shown = json.loads(self.program("weft-data", "inspect", "t.h5", "--seq-len", 1 << 24, "--json").stdout)
                 found = shown["rows"][0]["ids"]
                 self.assertTrue(ids in (found, found[:-1]), f"{found[:30]} against {ids[:30]}")
+
+    def test_a_trained_tokenizer_gives_the_same_ids_in_transformers(self):
+        (self.dir / "text.txt").write_text(mixed_text(1 << 18))
+        text = mixed_text(1 << 16)[::-1] + "a<|im_end|>\n<|pad|> [my mark]<|endoftext|>"
+        for family in ("llama", "gpt2", "qwen2", None):
+            with self.subTest(family):
+                folder = self.dir / str(family)
+                folder.mkdir()
+                if family:
+                    (folder / "config.json").write_text(json.dumps({"model_type": family}))
+                    (folder / "added_tokens.json").write_text('{"a<": 5000}')
+                options = ["--output", folder, "--vocab-size", 700, "--special", "<|pad|>,[my mark]"]
+                self.program("weft-data", "train-tokenizer", *options, "text.txt")
+                ids = json.loads(self.program("weft-data", "encode", "--tokenizer", folder, input=text).stdout)
+                with self.assertNoLogs("transformers", "WARNING"):
+                    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+                self.assertTrue(tokenizer(text).input_ids == ids)
+                self.assertEqual((len(tokenizer), tokenizer.eos_token_id), (700, 0))
+                if family != "qwen2":  # whose class cuts words in its own way
+                    self.assertTrue(tk.Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids == ids)
+                    self.assertTrue(tokenizer.decode(ids) == text)
 
     def test_an_export_carries_the_llama3_template_and_its_stop_token(self):
         model = self.random_model("llama", vocab_size=700, max_position_embeddings=128)

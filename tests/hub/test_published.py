@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from published import BERT, CHATS, GPT2, PROMPT, SMOL, download, mixed_text
+from published import BERT, CHATS, GPT2, PROMPT, SMOL, T5, TOKENIZER_FILES, XLMR, download, mixed_text
 
 sys.path.append(str(Path(__file__).parents[1] / "mpi"))
 from harness import ProgramTest, flags
@@ -45,6 +45,23 @@ class Published(ProgramTest):
 
     def test_smollm2(self):
         self.check(SMOL)
+
+    def check_tokenizer(self, model, opening, closing):
+        folder, text = download(model, TOKENIZER_FILES), mixed_text(4 << 20)
+        whole = opening + json.loads(self.program("weft-data", "encode", "--tokenizer", folder, input=text).stdout)
+        whole += closing
+        self.assertEqual(len(whole), EXPECTED[model]["tokens"])
+        self.assertEqual(hashlib.sha256(json.dumps(whole).encode()).hexdigest(), EXPECTED[model]["sha256"])
+        (self.dir / "text.txt").write_text(text)
+        self.program("weft-data", "tokenize", "--tokenizer", folder, "--output", "t.h5", "text.txt")
+        shown = json.loads(self.program("weft-data", "inspect", "t.h5", "--seq-len", 1 << 24, "--json").stdout)
+        self.assertTrue(shown["rows"][0]["ids"] == whole, "threads cut the text where it changes the ids")
+
+    def test_t5s_tokenizer(self):
+        self.check_tokenizer(T5, [], [1])
+
+    def test_xlm_robertas_tokenizer(self):
+        self.check_tokenizer(XLMR, [0], [2])
 
     def test_chat_rows_are_the_templates_ids_with_loss_on_the_answers(self):
         download(SMOL)

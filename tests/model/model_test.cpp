@@ -27,7 +27,7 @@ TEST(Families, DefaultConfigsHaveThePublishedSizes) {
 
 TEST(Families, WhatChangesTheMathematicsIsRefusedByName) {
   EXPECT_THAT(refusal("t5", R"("a": 1)"),
-              HasSubstr(R"(model_type = "t5" is not supported; weft has gpt2, llama, mistral,)"));
+              HasSubstr(R"(model_type = "t5" is not supported; weft has bert, gpt2, llama, mistral,)"));
   EXPECT_THAT(refusal("gpt2", R"("add_cross_attention": true)"),
               HasSubstr("config.json:2: add_cross_attention = true"));
   EXPECT_THAT(refusal("gpt2", R"("activation_function": "mish")"), HasSubstr("activation_function"));

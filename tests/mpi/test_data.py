@@ -91,12 +91,12 @@ class Tokenizing(DataTest):
             ("b.txt", rows.encode() + b"caf\xe9 noir", "b.txt:12001: byte 0xE9 is not UTF-8"),
             ("crc.txt.gz", gzip.compress(b"the weaver", 0).replace(b"weaver", b"beaver"), "is damaged gzip"),
             ("c.jsonl.gz", gzip.compress(rows.encode())[:-20], "is cut short"),
-            ("d.parquet", b"PAR1....", "is Parquet"),
+            ("d.parquet", b"PAR1....", "d.parquet: is"),
         ]:
             self.assert_one_message(self.tokenize(self.write(name, content), status=2), message)
         self.assertEqual([path.read_bytes() for path in self.dir.glob("*t.h5*")], [old])
-        (self.model / "tokenizer.json").write_text(json.dumps(TOKENIZER | {"normalizer": {"type": "Precompiled"}}))
-        self.assert_one_message(self.tokenize("a.jsonl", status=2), "tokenizer.json", "Precompiled")
+        (self.model / "tokenizer.json").write_text(json.dumps(TOKENIZER | {"normalizer": {"type": "Nmt"}}))
+        self.assert_one_message(self.tokenize("a.jsonl", status=2), "tokenizer.json", "Nmt")
 
     def test_a_hub_id_is_found_in_the_cache_or_gets_the_download_command(self):
         environment = {name: value for name, value in os.environ.items() if not name.endswith("_HUB_CACHE")}

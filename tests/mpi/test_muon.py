@@ -1,4 +1,5 @@
 """Muon through the programs: resuming, its checkpoints, and every family. tests/reference has its arithmetic."""
+
 import json
 
 from harness import CASES, ProgramTest
@@ -24,7 +25,9 @@ class Muon(ProgramTest):
     def test_its_state_is_shown_and_is_no_other_optimizers(self):
         self.train("muon", case="llama", optimizer_name="muon", train_steps=2)
         self.train("adamw", case="llama", train_steps=2)
-        shown = {out: json.loads(self.program("weft-ckpt", "inspect", out, "--json").stdout) for out in ("muon", "adamw")}
+        shown = {
+            out: json.loads(self.program("weft-ckpt", "inspect", out, "--json").stdout) for out in ("muon", "adamw")
+        }
         self.assertEqual([own["version"] for own in shown.values()], [2, 1])
         state = {tensor["name"]: tensor["state"] for tensor in shown["muon"]["tensors"]}
         self.assertEqual(list(state["model.embed_tokens.weight"]), ["exp_avg", "exp_avg_sq"])
@@ -46,7 +49,9 @@ class Muon(ProgramTest):
         self.assertEqual(self.curve("halves"), self.curve("whole"))
 
     def test_the_plan_has_the_very_memory_of_the_run(self):
-        for index, more in enumerate([[], ["--parallel.zero", 3, "--memory.offload", "all", "--memory.offload_dir", "."]]):
+        for index, more in enumerate(
+            [[], ["--parallel.zero", 3, "--memory.offload", "all", "--memory.offload_dir", "."]]
+        ):
             job = [CASES / "muon" / "job.toml", "--parallel.tp", 2, "--train.threads", 1, *more]
             self.run_command(*self.train_command(f"run{index}", case="muon", dp=2, tp=2), *job[3:])
             plan = json.loads(self.program("weft-plan", "fit", *job, "--ranks", 4, "--json").stdout)

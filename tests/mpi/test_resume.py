@@ -1,10 +1,8 @@
 import shutil
 import subprocess
 import time
-from pathlib import Path
 
 from harness import DROPOUT, ProgramTest
-
 
 
 def flip_a_byte(path):

@@ -62,7 +62,7 @@ class Fields(RowsTest):
             (answer | {"label": False}, "label = false marks an answer that is not wanted"),
             (answer | {"completion_mask": [0, 1]}, "completion_mask needs input_ids"),
             ({"messages": [CHAT[0], CHAT[1] | {"weight": 0.5}]}, "weight = 0.5 must be 0 or 1"),
-            ({"messages": CHAT, "tools": [{"name": "f"}]}, "tools is not supported"),
+            ({"messages": CHAT, "tools": [{"name": "f"}]}, "tools cannot be written in plain ChatML"),
             ({"input_ids": SECOND, "position_ids": [0, 1, 5, 6]}, "position_ids[2] = 5"),
             ({"text": "the", "label": "good"}, "train.objective = causal"),
         ]:

@@ -64,7 +64,8 @@ TEST(Partition, MatchesOrBeatsColossalAi) {
     const int ranks = given["pipeline_size"];
     const int chunks = given["num_chunks"];
     if (!given.contains("parts") || given["num_items"] < ranks * chunks) continue;
-    EXPECT_EQ(ranges_of(uniform_cuts(given["num_items"], ranks, chunks), usual_placement(ScheduleKind::kInterleaved, ranks, chunks)),
+    EXPECT_EQ(ranges_of(uniform_cuts(given["num_items"], ranks, chunks),
+                        usual_placement(ScheduleKind::kInterleaved, ranks, chunks)),
               given["parts"].get<Ranges>());
     ++compared;
   }

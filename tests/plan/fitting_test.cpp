@@ -1,10 +1,10 @@
+#include "job/keys.hpp"
 #include "memory/usage.hpp"
+#include "program/print.hpp"
 #include "program/verify.hpp"
 #include "report/memory_reports.hpp"
 #include "tests/planned.hpp"
 #include "tests/support.hpp"
-#include "program/print.hpp"
-#include "job/keys.hpp"
 
 namespace weft::test {
 namespace {

@@ -37,7 +37,9 @@ TEST(EveryCut, OfTheLayerFilesGivesTheGradientsOfOneRank) {
     const PlannedJob job = layer_job(file, 4, 2, 2);
     for (int unit = 1; unit < count_of(job.plan.stage_of_unit); ++unit) {
       SCOPED_TRACE(fmt::format("{} before op {}", file, unit));
-      if (!expect_the_gradients_of(alone, recut(job, {unit}, unit % 2 == 0 ? ScheduleKind::k1F1B : ScheduleKind::kZbH1, {0, 1}))) return;
+      if (!expect_the_gradients_of(
+              alone, recut(job, {unit}, unit % 2 == 0 ? ScheduleKind::k1F1B : ScheduleKind::kZbH1, {0, 1})))
+        return;
     }
   }
 }
@@ -68,8 +70,8 @@ TEST(RandomCuts, OnAnyRanksUnderAnyScheduleGiveTheGradientsOfOneRank) {
     std::set<int> starts;
     while (starts.size() + 1 < placement.size())
       starts.insert(static_cast<int>(1 + random() % (job.plan.stage_of_unit.size() - 1)));
-    SCOPED_TRACE(
-        fmt::format("{} under {}, cut at {}, on ranks {}", file, to_string(schedule), join(starts, ","), join(placement, ",")));
+    SCOPED_TRACE(fmt::format("{} under {}, cut at {}, on ranks {}", file, to_string(schedule), join(starts, ","),
+                             join(placement, ",")));
     if (!expect_the_gradients_of(layer_job(file, 1, 1, 1), recut(job, starts, schedule, placement))) return;
   }
 }

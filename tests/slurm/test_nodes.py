@@ -31,7 +31,8 @@ class Nodes(SlurmTest):
         self.submit("--partition=urgent", "--nodes=3", "--exclusive", "--output=/dev/null", "--wrap=true")
         self.await_launch(3)
         self.assertIn("DUE TO PREEMPTION", self.logs())
-        kept, lost = self.slurm.run("scontrol", "show", "hostnames", self.slurm.run("squeue", "-hj", job, "-o%N")).split()
+        nodes = self.slurm.run("squeue", "-hj", job, "-o%N")
+        kept, lost = self.slurm.run("scontrol", "show", "hostnames", nodes).split()
         # The job must first go back to the host that crashed, where the sockets of its last step still lie.
         (spare,) = set(self.slurm.run("sinfo", "-hN", "-o%N").split()) - {kept, lost}
         self.slurm.run("scontrol", "update", f"NodeName={spare}", "State=DRAIN", "Reason=spare")

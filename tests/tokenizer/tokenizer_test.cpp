@@ -39,8 +39,7 @@ TEST(Tokenizer, WordPiecesAreTheLongestOrTheWordIsUnknown) {
 }
 
 TEST(Tokenizer, AnUnsupportedPartIsRefusedByName) {
-  EXPECT_THAT(message_of([] { seed("bytes", R"({"model": {"type": "Unigram", "vocab": []}})"); }),
-              HasSubstr("Unigram"));
+  EXPECT_THAT(message_of([] { seed("bytes", R"({"model": {"type": "WordLevel"}})"); }), HasSubstr("WordLevel"));
   EXPECT_THAT(message_of([] { seed("bytes", R"({"pre_tokenizer": {"type": "UnicodeScripts"}})"); }),
               HasSubstr("UnicodeScripts"));
   EXPECT_THAT(message_of([] { seed("bytes", R"({"model": {"dropout": 0.1}})"); }), HasSubstr("dropout"));

@@ -1,8 +1,12 @@
+#include <unistd.h>
+
 #include <nlohmann/json.hpp>
 
 #include "base/json.hpp"
+#include "base/meter.hpp"
 #include "base/tensor_type.hpp"
 #include "base/text.hpp"
+#include "data/marked_text.hpp"
 #include "data/token_file.hpp"
 #include "tools/data/commands.hpp"
 
@@ -33,14 +37,28 @@ void inspect_command(const Arguments& arguments) {
     json["is_held_out"] = own->part->is_held_out;
     text += "\n" + own->part->description();
   }
-  const int64_t rows = ceil_div(layout->count, seq_len);
+  const bool has_rows = own && own->examples;
+  if (has_rows)
+    text +=
+        "\neach is a row of its own; " + counted((json["targets"] = own->examples->targets).get<int64_t>(), "target");
+  const int64_t rows = has_rows ? layout->documents.value() : ceil_div(layout->count, seq_len);
   const int64_t shown = std::min(wanted, rows);
   for (int64_t i = 0; i < shown; ++i) {
     const int64_t row = i * (rows / shown);
-    const Ids ids = array.read(row * seq_len, seq_len, INT32_MAX);
+    const int64_t first =
+        has_rows ? std::clamp<int64_t>(row == 0 ? 0 : array.end_of_document(row - 1), 0, layout->count) : row * seq_len;
+    const Ids ids = array.read(
+        first, has_rows ? std::clamp<int64_t>(array.end_of_document(row) - first, 0, 1 << 24) : seq_len, INT32_MAX);
     Json entry{{"row", row}, {"ids", ids}};
     if (tokenizer) entry["text"] = tokenizer->decode(ids);
-    text += fmt::format("\n\nrow {}: {}", with_commas(row), dump_json(entry[tokenizer ? "text" : "ids"]));
+    std::string body = dump_json(entry[tokenizer ? "text" : "ids"]);
+    if (has_rows) {
+      const std::string flags = array.read_bytes(own->examples->targets_offset + first, std::ssize(ids));
+      for (size_t at = 0; at < ids.size(); ++at) entry["labels"].push_back(flags[at] != 0 ? ids[at] : kNoTarget);
+      body = for_display(decode_marked(ids, {flags.begin(), flags.end()}, &tokenizer.value()),
+                         wants_colour(isatty(STDOUT_FILENO) == 1));
+    }
+    text += fmt::format("\n\nrow {}: {}", with_commas(row), body);
     json["rows"].push_back(entry);
   }
   fmt::print("{}\n", arguments.has("json") ? dump_json(json) : text);

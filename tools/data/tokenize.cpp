@@ -12,6 +12,7 @@
 #include "data/inputs.hpp"
 #include "data/selection.hpp"
 #include "data/token_file.hpp"
+#include "hf/cache.hpp"
 #include "hf/config.hpp"
 #include "runtime/node.hpp"
 #include "tools/data/commands.hpp"
@@ -37,7 +38,7 @@ class Splitter {
       if (starts_document_)
         is_holding_out_ =
             is_short(std::max(std::ssize(passage.ids), passage.ends_document ? 0 : passage.file_bytes / kBytesOfToken));
-      give(passage.ids, is_holding_out_, passage.ends_document);
+      give(passage.ids, is_holding_out_, passage.ends_document, passage.targets);
     }
     starts_document_ = passage.ends_document;
   }
@@ -52,9 +53,9 @@ class Splitter {
                2 * fraction_ * static_cast<double>(train_.tokens() + held_out_->tokens() + tokens);
   }
 
-  void give(std::span<const int32_t> ids, bool holds_out, bool ends_document) {
+  void give(std::span<const int32_t> ids, bool holds_out, bool ends_document, std::span<const uint8_t> targets = {}) {
     TokenFileWriter& writer = holds_out ? *held_out_ : train_;
-    writer.append(ids);
+    writer.append(ids, targets);
     if (ends_document) writer.end_document();
   }
 
@@ -82,6 +83,15 @@ std::string progress_of(int64_t tokens, int64_t bytes, int64_t all_bytes, double
   return fmt::format("{} of {}, {} left", done, format_bytes(all_bytes), format_duration(left));
 }
 
+/// For a file of rows, it adds to `json`.
+std::string counts_of(const std::string& output, const TokenFileWriter& file, Json& json) {
+  const std::string start = fmt::format("{}: {} in ", output, counted(file.tokens(), "token"));
+  if (!file.has_rows()) return start + counted(file.documents(), "document") + "\n";
+  json["rows"] = file.documents();
+  json["targets"] = file.targets();
+  return fmt::format("{}{}, with {}\n", start, counted(file.documents(), "row"), counted(file.targets(), "target"));
+}
+
 bool is_token_file(const Path& path) {
   try {
     return TokenFile::open(path).has_value();
@@ -94,30 +104,13 @@ void check_outputs(const Arguments& arguments, const std::vector<Path>& words, c
   std::vector<Input> inputs{{"--tokenizer", tokenizer}};
   for (const char* name : kCompanionNames) inputs.push_back({"--tokenizer", model_folder(tokenizer) / name});
   inputs.push_back({"--tokenizer", model_folder(tokenizer) / "config.json"});
+  inputs.push_back({"--chat-template", arguments.text("chat-template")});
   // A shell's glob may have named the last output among the inputs, and that is refused too.
   for (const Path& word : words) inputs.push_back({"the inputs", word == "-" ? Path("/dev/stdin") : word});
   OutputGuard guard(std::move(inputs), arguments.has("force"));
   for (const char* flag : {"output", "eval-output"}) {
     if (arguments.has(flag)) guard.check(arguments.text(flag), fmt::format("--{}", flag), is_token_file);
   }
-}
-
-std::vector<Path> texts_named_by(const std::vector<Path>& words) {
-  std::vector<std::string> notices;
-  const std::vector<std::vector<Path>> selected = select_files(words, "the inputs", {}, notices);
-  for (const std::string& notice : notices) fmt::print(stderr, "note: {}\n", notice);
-  std::vector<Path> files;
-  for (size_t i = 0; i < words.size(); ++i) {
-    for (const Path& file : selected[i]) {
-      // A folder may hold the token files of an earlier run, or of other shards.
-      if (file != words[i] && (file.extension() == ".h5" || is_token_file(file))) continue;
-      if (is_csv(file))
-        refuse("{}: is a table; give it to weft-train as it is, or write its text as JSON Lines", file.string());
-      if (file != "-") File::open_input(file, "an input");
-      files.push_back(file);
-    }
-  }
-  return files;
 }
 
 /// Nothing without --shard.
@@ -151,28 +144,51 @@ void keep_part(const CorpusPart& part, std::vector<Path>& files, DocumentOptions
 }
 
 /// Refuses a token file that is anything else.
-bool is_written(const Path& output, const CorpusPart& part, const ModelTokenizer& tokenizer) {
+bool is_written(const Path& output, const CorpusPart& part, const RowLimits& limits) {
   const std::optional<TokenFile> file = TokenFile::open(output);
   if (!file) return false;
-  if (file->part == part && file->fingerprint == tokenizer.fingerprint()) return true;
+  const uint64_t chats = file->examples ? file->examples->template_checksum : 0;
+  if (file->part == part && file->fingerprint == limits.coding->tokenizer()->fingerprint() &&
+      (chats == 0 || chats == limits.coding->chat().checksum()))
+    return true;
   const std::string found = file->part ? "is " + file->part->description() : "does not say which part it is";
   refuse("{}: {}, {}; remove the earlier parts, or name another place for these", output.string(), found,
          file->part && file->part->description() == part.description()
-             ? "but of other inputs, or with another tokenizer or --eval-fraction"
+             ? "but of other inputs, or with another tokenizer, template or --eval-fraction"
              : "and this is to be " + part.description());
 }
 
 /// For --resume.
-bool is_done(const Arguments& arguments, const std::optional<CorpusPart>& part, const ModelTokenizer& tokenizer) {
+bool is_done(const Arguments& arguments, const std::optional<CorpusPart>& part, const RowLimits& limits) {
   if (!part || std::ranges::count(arguments.positional(), "-") > 0)
     refuse("command line: --resume is for a --shard of files; remove it");
-  const bool has_output = is_written(arguments.text("output"), *part, tokenizer);
+  const bool has_output = is_written(arguments.text("output"), *part, limits);
   const bool has_held_out =
-      !arguments.has("eval-output") || is_written(arguments.text("eval-output"), held_out_share_of(*part), tokenizer);
+      !arguments.has("eval-output") || is_written(arguments.text("eval-output"), held_out_share_of(*part), limits);
   return has_output && has_held_out;
 }
 
 }  // namespace
+
+std::vector<Path> texts_named_by(const std::vector<Path>& given) {
+  std::vector<Path> words = given;
+  for (Path& word : words) {
+    if (word != "-" && !is_present(word)) word = find_in_hub_cache(word.string(), HubKind::kDataSet).value_or(word);
+  }
+  std::vector<std::string> notices;
+  const std::vector<std::vector<Path>> selected = select_files(words, "the inputs", {}, notices);
+  for (const std::string& notice : notices) fmt::print(stderr, "note: {}\n", notice);
+  std::vector<Path> files;
+  for (size_t i = 0; i < words.size(); ++i) {
+    for (const Path& file : selected[i]) {
+      // A folder may hold the token files of an earlier run, or of other shards.
+      if (file != words[i] && (file.extension() == ".h5" || is_token_file(file))) continue;
+      if (file != "-") File::open_input(file, "an input");
+      files.push_back(file);
+    }
+  }
+  return files;
+}
 
 void tokenize_command(const Arguments& arguments) {
   if (!arguments.has("output")) refuse("command line: --output is missing; name the token file");
@@ -183,11 +199,16 @@ void tokenize_command(const Arguments& arguments) {
   DocumentOptions options{static_cast<int>(arguments.count("threads", usable_cores(read_node_limits()), 1, 4096)),
                           arguments.text("column", "text")};
   const std::vector<Path> words(arguments.positional().begin() + 1, arguments.positional().end());
-  const ModelTokenizer tokenizer = given_tokenizer(arguments);
+  const RowLimits limits = given_row_limits(arguments);
+  const ModelTokenizer& tokenizer = *limits.coding->tokenizer();
+  // Whoever names a column wants its texts, whatever else the rows have.
+  if (!arguments.has("column")) options.rows = &limits;
   check_outputs(arguments, words, tokenizer.place());
   std::vector<Path> files = texts_named_by(words);
+  if (const auto table = std::ranges::find_if(files, is_csv); table != files.end())
+    refuse("{}: is a table; give it to weft-train as it is, or write its text as JSON Lines", table->string());
   std::optional<CorpusPart> part = part_of(arguments, files, fraction);
-  if (arguments.has("resume") && is_done(arguments, part, tokenizer)) {
+  if (arguments.has("resume") && is_done(arguments, part, limits)) {
     const std::string output = arguments.text("output");
     fmt::print("{}\n", arguments.has("json") ? dump_json({{"output", output}, {"was_written", true}})
                                              : fmt::format("{}: is {} already", output, part->description()));
@@ -208,27 +229,28 @@ void tokenize_command(const Arguments& arguments) {
     bytes_read = bytes;
     if (meter.is_due()) meter.update(progress_of(train.tokens(), bytes, all_bytes, seconds_since(start)));
   };
-  tokenize_documents(files, tokenizer, options, [&](const Passage& passage) { splitter.take(passage); });
+  const TokenizingFindings found =
+      tokenize_documents(files, tokenizer, options, [&](const Passage& passage) { splitter.take(passage); });
   if (!part && train.tokens() == 0) refuse("{}: has no text; check the inputs", arguments.positional()[1]);
   if (!part && held_out && held_out->tokens() == 0)
     refuse("command line: the inputs are too short to hold out {} of them; raise --eval-fraction", fraction);
   // Standard input is known only now, and only if every part has read it.
   if (options.shards > 1 && std::ranges::count(files, "-") > 0) part->corpus = fold(part->corpus, bytes_read);
-  if (held_out) held_out->finish(part ? std::optional(held_out_share_of(*part)) : std::nullopt);
-  train.finish(part);
+  const ChatFormat* chat = found.has_chats ? &limits.coding->chat() : nullptr;
+  if (held_out) held_out->finish(part ? std::optional(held_out_share_of(*part)) : std::nullopt, chat);
+  train.finish(part, chat);
   meter.clear();
+  if (!found.unwritten.empty()) fmt::print(stderr, "note: {}\n", found.unwritten);
   Json json{{"output", arguments.text("output")},
             {"tokens", train.tokens()},
             {"documents", train.documents()},
             {"seconds", seconds_since(start)}};
-  std::string text = fmt::format("{}: {} in {}\n", arguments.text("output"), counted(train.tokens(), "token"),
-                                 counted(train.documents(), "document"));
+  std::string text = counts_of(arguments.text("output"), train, json);
   if (held_out) {
     json["eval"] = {{"output", arguments.text("eval-output")},
                     {"tokens", held_out->tokens()},
                     {"documents", held_out->documents()}};
-    text += fmt::format("{}: {} in {}\n", arguments.text("eval-output"), counted(held_out->tokens(), "token"),
-                        counted(held_out->documents(), "document"));
+    text += counts_of(arguments.text("eval-output"), *held_out, json["eval"]);
   }
   fmt::print("{}", arguments.has("json") ? dump_json(json) + "\n" : text);
 }

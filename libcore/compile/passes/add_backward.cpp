@@ -4,9 +4,10 @@
 #include "graph/autodiff.hpp"
 
 namespace weft {
-namespace {
 
-Graph separate_weight_gradients(Graph graph) {
+Graph add_backward(Graph graph, const Plan& plan) {
+  graph = differentiate(std::move(graph));
+  if (!plan.schedule.has(ActionKind::kWeights)) return graph;
   std::vector<int> other_uses = graph.use_counts();
   for (const GradientTerm& term : graph.gradients) --other_uses[term.value];
   for (Node& node : graph.nodes) {
@@ -14,13 +15,6 @@ Graph separate_weight_gradients(Graph graph) {
       node.phase = Phase::kWeights;
   }
   return graph;
-}
-
-}  // namespace
-
-Graph add_backward(Graph graph, const Plan& plan) {
-  graph = differentiate(std::move(graph));
-  return plan.schedule.has(ActionKind::kWeights) ? separate_weight_gradients(std::move(graph)) : graph;
 }
 
 }  // namespace weft

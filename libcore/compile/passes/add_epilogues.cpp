@@ -28,13 +28,7 @@ const ConcreteOp* op_in(const Compute& compute) {
 
 class EpilogueAdder {
  public:
-  explicit EpilogueAdder(PipelineRank& pp_rank) : pp_rank_(pp_rank), readers_(pp_rank.buffers.size()) {
-    for (const InstructionList* list : pp_rank.lists()) {
-      for (const Instruction& instruction : *list) {
-        for (const Operand& operand : reads_of(instruction)) ++readers_[operand.buffer];
-      }
-    }
-  }
+  explicit EpilogueAdder(PipelineRank& pp_rank) : pp_rank_(pp_rank), readers_(pp_rank.read_counts()) {}
 
   /// An op joins the product before it, or a bias's gradient the product after it, where that is near.
   void run(InstructionList& list) {
@@ -125,8 +119,8 @@ class EpilogueAdder {
 }  // namespace
 
 Program add_epilogues(Program program) {
+  if (!program.target.is_gpu()) return program;
   for (PipelineRank& pp_rank : program.pp_ranks) {
-    if (!program.target.is_gpu()) break;
     EpilogueAdder adder(pp_rank);
     for (InstructionList* list : pp_rank.lists()) adder.run(*list);
   }

@@ -64,11 +64,10 @@ class LiveRangeFinder {
     for (int chunk = 0; chunk < count_of(pp_rank.chunks); ++chunk) {
       if ((pp_rank.chunks[chunk].*whole).present()) chunk_of_[(pp_rank.chunks[chunk].*whole).buffer] = chunk;
     }
-    std::vector<ListUses> blocks;
-    for (const InstructionList* list : pp_rank.lists()) blocks.push_back(uses_in(*list));
+    const auto by_list = transformed(pp_rank.lists(), [&](const InstructionList* list) { return uses_in(*list); });
     for (size_t action = 0; action < pp_rank.timeline.size(); ++action) {
       if (pp_rank.timeline[action].runs_instructions())
-        add(blocks[pp_rank.list_of(pp_rank.timeline[action])], points.start_of(action));
+        add(by_list[pp_rank.list_of(pp_rank.timeline[action])], points.start_of(action));
     }
   }
 
@@ -246,7 +245,7 @@ class MoveWriter {
   std::vector<bool> overwrite_first_terms(const LiveRange& range) {
     std::vector<bool> is_written(pp_rank_.chunks[range.chunk].parameters.size());
     int left = count_of(is_written);
-    for (int action = points_.at(range.used.first, {}, 0).action; left > 0 && points_.start_of(action) < range.used.end;
+    for (int action = points_.action_at(range.used.first); left > 0 && points_.start_of(action) < range.used.end;
          ++action) {
       if (!pp_rank_.timeline[action].runs_instructions()) continue;
       const std::vector<GradientWrite>& all = writes_[pp_rank_.list_of(pp_rank_.timeline[action])];
@@ -293,7 +292,7 @@ class MoveWriter {
   Program& program_;
   PipelineRank& pp_rank_;
   Points points_;
-  std::vector<std::vector<GradientWrite>> writes_;              ///< of each block, by chunk
+  std::vector<std::vector<GradientWrite>> writes_;              ///< of each list, by chunk
   std::map<std::pair<int, std::vector<bool>>, int> clearings_;  ///< a number for each chunk and what is written of it
   std::map<std::tuple<Transfer, int, Accumulation>, std::vector<int>> chunk_ops_of_;
 };

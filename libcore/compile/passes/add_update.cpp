@@ -10,14 +10,12 @@ namespace weft {
 namespace {
 
 UpdateOperands update_operands(const Chunk& chunk, const PipelineRank& pp_rank) {
-  UpdateOperands operands{chunk.master,
-                          chunk.gradient,
-                          {},
-                          chunk.weight.buffer != chunk.master.buffer ? chunk.weight : Operand{},
-                          pp_rank.squared_gradients(),
-                          pp_rank.parameters[chunk.parameters.front()].parameter.decays()};
-  for (const auto& [name, slot] : chunk.slots) operands.slots.push_back(slot);
-  return operands;
+  return {chunk.master,
+          chunk.gradient,
+          transformed(chunk.slots, [](const auto& slot) { return slot.second; }),
+          chunk.weight.buffer != chunk.master.buffer ? chunk.weight : Operand{},
+          pp_rank.squared_gradients(),
+          pp_rank.parameters[chunk.parameters.front()].parameter.decays()};
 }
 
 void sum_totals(Program& program, PipelineRank& pp_rank) {
@@ -25,13 +23,8 @@ void sum_totals(Program& program, PipelineRank& pp_rank) {
   if (program.pp_ranks.size() > 1) everyone.pp_ranks.resize(program.pp_ranks.size());
   std::iota(everyone.pp_ranks.begin(), everyone.pp_ranks.end(), 0);
   if (everyone.is_lone()) return;
-  pp_rank.update.emplace_back(Collective{CollectiveKind::kAllReduce,
-                                         program.group(everyone),
-                                         pp_rank.totals,
-                                         pp_rank.totals,
-                                         {},
-                                         "",
-                                         "the loss and the gradient's norm"});
+  pp_rank.update.emplace_back(Collective{CollectiveKind::kAllReduce, program.group(everyone), pp_rank.totals,
+                                         pp_rank.totals, "the loss and the gradient's norm"});
 }
 
 /// `trained` lists the chunks that have gradients.

@@ -95,7 +95,7 @@ void append_region(PipelineRank& pp_rank, const std::vector<std::vector<int>>& t
   pp_rank.arena_bytes += bytes;
 }
 
-void allocate_stage(PipelineRank& pp_rank, const Program& program) {
+void allocate_rank(PipelineRank& pp_rank, const Program& program) {
   for (InstructionList* list : pp_rank.lists()) add_workspaces(pp_rank, *list, program.target);
   pp_rank.pools.assign(kPoolCount * pp_rank.stages.size(), {});
   place_within_slots(pp_rank);
@@ -119,7 +119,7 @@ void allocate_stage(PipelineRank& pp_rank, const Program& program) {
 }  // namespace
 
 Program allocate(Program program) {
-  for (PipelineRank& pp_rank : program.pp_ranks) allocate_stage(pp_rank, program);
+  for (PipelineRank& pp_rank : program.pp_ranks) allocate_rank(pp_rank, program);
   return program;
 }
 

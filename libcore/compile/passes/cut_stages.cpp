@@ -50,14 +50,14 @@ struct Usage {
 };
 
 /// Lowers the nodes of one pipeline rank.
-class StageCutter {
+class RankCutter {
  public:
-  StageCutter(const Graph& graph, const Usage& usage, std::map<int, int> shard_of, Program& program,
-              PipelineRank& pp_rank)
+  RankCutter(const Graph& graph, const Usage& usage, std::map<int, int> shard_of, Program& program,
+             PipelineRank& pp_rank)
       : graph_(graph), usage_(usage), shard_of_(std::move(shard_of)), program_(program), pp_rank_(pp_rank) {}
 
-  void lower(int index, int virtual_stage) {
-    owner_ = pp_rank_.owner_of(virtual_stage);
+  void lower(int index, int stage) {
+    owner_ = pp_rank_.owner_of(stage);
     Stage& own = pp_rank_.stages[owner_];
     const Node& node = graph_.nodes[index];
     InstructionList& list = *std::array{&own.forward, &own.backward, &own.weights}.at(static_cast<size_t>(node.phase));
@@ -189,7 +189,7 @@ Program cut_stages(const Graph& graph, const Plan& plan) {
   const Usage usage(graph, plan);
   for (int index = 0; index < count_of(program.pp_ranks); ++index) {
     PipelineRank& pp_rank = program.pp_ranks[index];
-    StageCutter cutter(graph, usage, lay_out_state(graph, plan, index, pp_rank), program, pp_rank);
+    RankCutter cutter(graph, usage, lay_out_state(graph, plan, index, pp_rank), program, pp_rank);
     for (int node = 0; node < count_of(graph.nodes); ++node) {
       if (plan.rank_of(graph.nodes[node]) == index) cutter.lower(node, plan.stage_of(graph.nodes[node]));
     }

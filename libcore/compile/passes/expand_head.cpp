@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "compile/passes/passes.hpp"
@@ -17,17 +16,7 @@ int64_t tokens_in_run(int64_t tokens, int64_t token_bytes, int64_t most_bytes) {
   return std::min(tokens, round_up(ceil_div(tokens, ceil_div(tokens, longest)), kMultiple));
 }
 
-std::set<int> buffers_read(const PipelineRank& pp_rank) {
-  std::set<int> read;
-  for (const InstructionList* list : pp_rank.lists()) {
-    for (const Instruction& instruction : *list) {
-      for (const Operand& operand : reads_of(instruction)) read.insert(operand.buffer);
-    }
-  }
-  return read;
-}
-
-void expand(const Compute& head, const HeadLoss& op, const std::set<int>& read, const Plan& plan, Program& program,
+void expand(const Compute& head, const HeadLoss& op, const std::vector<int>& reads, const Plan& plan, Program& program,
             PipelineRank& pp_rank, InstructionList& list) {
   const Operand& weight = head.inputs[1];
   const bool has_bias = head.inputs.size() > 3;
@@ -51,7 +40,7 @@ void expand(const Compute& head, const HeadLoss& op, const std::set<int>& read, 
   // Nothing wants the gradient of what is frozen.
   const auto is_wanted = [&](int output) {
     Buffer& buffer = pp_rank.buffers[head.outputs[output].buffer];
-    if (buffer.pool == Pool::kScratch && !read.contains(head.outputs[output].buffer)) buffer.bytes = 0;
+    if (buffer.pool == Pool::kScratch && reads[head.outputs[output].buffer] == 0) buffer.bytes = 0;
     return buffer.bytes > 0;
   };
 
@@ -73,13 +62,8 @@ void expand(const Compute& head, const HeadLoss& op, const std::set<int>& read, 
       const Operand own = own_buffer.view(0, {count});
       const Operand all = loss.inputs.emplace_back(all_buffer.view(0, {shards, count}));
       list.emplace_back(Compute{std::make_shared<LogitStats>(op.vocabulary), {logits, targets}, {own}});
-      list.emplace_back(Collective{CollectiveKind::kAllGather,
-                                   program.group({vocabulary_axes}),
-                                   own,
-                                   all,
-                                   {},
-                                   pp_rank.stages.back().layers.back(),
-                                   "each token's log-sum-exp"});
+      list.emplace_back(Collective{CollectiveKind::kAllGather, program.group({vocabulary_axes}), own, all,
+                                   "each token's log-sum-exp", pp_rank.stages.back().layers.back()});
     }
     loss.addends = loss.outputs;
     if (op.has_gradients()) loss.outputs.push_back(logits);
@@ -99,13 +83,13 @@ void expand(const Compute& head, const HeadLoss& op, const std::set<int>& read, 
 
 Program expand_head(Program program, const Plan& plan) {
   for (PipelineRank& pp_rank : program.pp_ranks) {
-    const std::set<int> read = buffers_read(pp_rank);
+    const std::vector<int> reads = pp_rank.read_counts();
     for (InstructionList* list : pp_rank.lists()) {
       for (Instruction& instruction : std::exchange(*list, {})) {
         const auto* compute = std::get_if<Compute>(&instruction);
         const auto* head = compute != nullptr ? dynamic_cast<const HeadLoss*>(compute->op.get()) : nullptr;
         if (head != nullptr) {
-          expand(*compute, *head, read, plan, program, pp_rank, *list);
+          expand(*compute, *head, reads, plan, program, pp_rank, *list);
         } else {
           list->push_back(std::move(instruction));
         }

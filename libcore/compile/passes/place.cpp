@@ -73,9 +73,7 @@ Axes axes_of(const FactorAxes& factors) {
 }
 
 ShardSpec input_spec(const std::string& factors, const FactorAxes& axes) {
-  ShardSpec spec;
-  for (const char factor : factors) spec.dims.push_back(axes.contains(factor) ? axes.at(factor) : Axes{});
-  return spec;
+  return {transformed(factors, [&](char factor) { return axes.contains(factor) ? axes.at(factor) : Axes{}; }), {}};
 }
 
 ShardSpec output_spec(const std::string& factors, const FactorAxes& axes) {

@@ -14,46 +14,41 @@ inline std::string to_string(ActivationKind kind) {
 }
 
 /// (x[, up], incoming) -> (x's gradient[, up's gradient]).
-struct ActivationGrad final : Op {
+struct ActivationGrad final : NamedOp<ActivationGrad> {
   static constexpr std::string_view kName = "activation_grad";
   ActivationKind kind;
 
   explicit ActivationGrad(ActivationKind activation) : kind(activation) {}
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] std::string attributes() const override { return to_string(kind); }
   [[nodiscard]] bool takes_pitch(const Types& inputs, int /*operand*/, int64_t width) const override {
     return width == token_width(inputs[0]);
   }
 
   [[nodiscard]] Signature signature(const Types& inputs) const override {
-    const std::string factors = any_factors(inputs.at(0).rank());
     const size_t terms = inputs.size() > 2 ? 2 : 1;
-    return {std::vector(terms + 1, factors), std::vector(terms, factors), std::vector(terms, inputs[0].dtype)};
+    return elementwise_signature(inputs, terms + 1, terms);
   }
 };
 
 /// x -> f(x), or, gated, (x, up) -> f(x) * up.
-struct Activation final : Op {
+struct Activation final : NamedOp<Activation> {
   static constexpr std::string_view kName = "activation";
   ActivationKind kind;
 
   explicit Activation(ActivationKind activation) : kind(activation) {}
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] std::string attributes() const override { return to_string(kind); }
   [[nodiscard]] bool takes_pitch(const Types& inputs, int /*operand*/, int64_t width) const override {
     return width == token_width(inputs[0]);
   }
 
   [[nodiscard]] Signature signature(const Types& inputs) const override {
-    const std::string factors = any_factors(inputs.at(0).rank());
-    return {std::vector(inputs.size() > 1 ? 2 : 1, factors), {factors}, {inputs[0].dtype}};
+    return elementwise_signature(inputs, inputs.size() > 1 ? 2 : 1);
   }
 
   void differentiate(Gradient& gradient) const override {
     Values inputs = gradient.inputs();
     inputs.push_back(gradient.incoming());
-    const Values terms = gradient.emit_all(ActivationGrad(kind), inputs);
-    for (int i = 0; i < count_of(terms); ++i) gradient.give(i, terms[i]);
+    gradient.give_in_order(gradient.emit_all(ActivationGrad(kind), inputs));
   }
 };
 

@@ -5,16 +5,12 @@
 namespace weft {
 
 /// (a, b) -> a + b, for equal shapes.
-struct Add final : Op {
+struct Add final : NamedOp<Add> {
   static constexpr std::string_view kName = "add";
 
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] bool is_linear() const override { return true; }
 
-  [[nodiscard]] Signature signature(const Types& inputs) const override {
-    const std::string factors = any_factors(inputs.at(0).rank());
-    return {{factors, factors}, {factors}, {inputs[0].dtype}};
-  }
+  [[nodiscard]] Signature signature(const Types& inputs) const override { return elementwise_signature(inputs, 2); }
 
   void differentiate(Gradient& gradient) const override {
     gradient.give(0, gradient.incoming());

@@ -36,8 +36,7 @@ Signature Attention::signature(const Types& inputs) const {
 void Attention::differentiate(Gradient& gradient) const {
   Values inputs = gradient.inputs();
   inputs.insert(inputs.end(), {gradient.output(0), gradient.output(1), gradient.incoming()});
-  const Values terms = gradient.emit_all(AttentionGrad(options), inputs);
-  for (int i = 0; i < count_of(terms); ++i) gradient.give(i, terms[i]);
+  gradient.give_in_order(gradient.emit_all(AttentionGrad(options), inputs));
 }
 
 double Attention::flops(const Types& inputs, const Types& /*outputs*/) const {

@@ -7,12 +7,11 @@
 namespace weft {
 
 /// x -> its sum over all but the last `kept_dims` dimensions, in fp32.
-struct BiasGrad final : Op {
+struct BiasGrad final : NamedOp<BiasGrad> {
   static constexpr std::string_view kName = "bias_grad";
   int kept_dims;
 
   explicit BiasGrad(int kept) : kept_dims(kept) {}
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] bool takes_addend(int /*output*/) const override { return true; }
   [[nodiscard]] bool takes_pitch(const Types& inputs, int operand, int64_t width) const override {
     return operand == 0 && width == product_of(std::span(inputs[0].shape).last(kept_dims));
@@ -25,10 +24,8 @@ struct BiasGrad final : Op {
 };
 
 /// (x, bias) -> x + bias, where the bias has x's last dimensions.
-struct AddBias final : Op {
+struct AddBias final : NamedOp<AddBias> {
   static constexpr std::string_view kName = "add_bias";
-
-  [[nodiscard]] std::string_view name() const override { return kName; }
 
   [[nodiscard]] Signature signature(const Types& inputs) const override {
     const std::string factors = any_factors(inputs.at(0).rank());

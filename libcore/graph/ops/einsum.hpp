@@ -7,7 +7,7 @@ namespace weft {
 /// (a[, b]) -> scale * the sum of a * b over the factors that the output lacks, + offset. It is any einsum of one or
 /// two operands, and so also transposes, broadcasts, reduces and multiplies elementwise. Its kernels are plain loops:
 /// what is one matrix product should be a Product.
-struct Einsum final : Op {
+struct Einsum final : NamedOp<Einsum> {
   static constexpr std::string_view kName = "einsum";
   static constexpr int kMostFactors = 8;  ///< kept, and again summed
 
@@ -25,7 +25,6 @@ struct Einsum final : Op {
         scale(static_cast<float>(times)),
         offset(static_cast<float>(plus)) {}
 
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] std::string attributes() const override;
   [[nodiscard]] bool takes_addend(int /*output*/) const override { return true; }
   [[nodiscard]] Signature signature(const Types& inputs) const override {

@@ -29,16 +29,14 @@ WEFT_PORTABLE float function_gradient(FunctionKind kind, float x, float incoming
 }
 
 /// x -> f(x), for the functions that are not activations; or (x, incoming) -> x's gradient.
-struct Function final : Op {
+struct Function final : NamedOp<Function> {
   static constexpr std::string_view kName = "function";
   FunctionKind kind;
 
   explicit Function(FunctionKind function) : kind(function) {}
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] std::string attributes() const override { return kFunctionNames.at(static_cast<size_t>(kind)); }
   [[nodiscard]] Signature signature(const Types& inputs) const override {
-    const std::string factors = any_factors(inputs.at(0).rank());
-    return {std::vector(inputs.size() > 1 ? 2 : 1, factors), {factors}, {inputs[0].dtype}};
+    return elementwise_signature(inputs, inputs.size() > 1 ? 2 : 1);
   }
   void differentiate(Gradient& gradient) const override {
     gradient.give(0, gradient.emit(*this, {gradient.input(0), gradient.incoming()}));

@@ -8,7 +8,7 @@ namespace weft {
 
 /// (hidden, weight, targets[, bias]) -> (loss[, gradients][, hits]). The loss is summed over targets, in fp64. Rows of
 /// the weight past `vocabulary` are padding. The gradients are those of hidden, weight and bias.
-struct HeadLoss final : Op {
+struct HeadLoss final : NamedOp<HeadLoss> {
   static constexpr std::string_view kName = "head_loss";
   int64_t vocabulary;
   bool counts_hits;       ///< the targets that have the highest logit
@@ -18,7 +18,6 @@ struct HeadLoss final : Op {
       : vocabulary(classes), counts_hits(with_hits), gradient_weight(weight) {}
 
   [[nodiscard]] bool has_gradients() const { return gradient_weight != 0; }
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] std::string attributes() const override { return has_gradients() ? "with gradients" : ""; }
   [[nodiscard]] bool takes_addend(int output) const override { return output != 1 || !has_gradients(); }
 
@@ -57,12 +56,11 @@ struct HeadLoss final : Op {
 
 /// (logits [tokens, v], targets) -> the log-sum-exp over this shard's classes; -inf if all are padding.
 /// A token without a target gets 0.
-struct LogitStats final : Op {
+struct LogitStats final : NamedOp<LogitStats> {
   static constexpr std::string_view kName = "logit_stats";
   int64_t vocabulary;
 
   explicit LogitStats(int64_t classes) : vocabulary(classes) {}
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] Signature signature(const Types& /*inputs*/) const override {
     return {{"tv", "t"}, {"t"}, {DType::kF32}};
   }
@@ -70,7 +68,7 @@ struct LogitStats final : Op {
 
 /// (logits, targets[, every shard's LogitStats [shards, tokens]]) -> (loss[, the logits' gradient, over the logits]).
 /// With all the classes it needs no statistics, and reads a token's logits from memory once.
-struct LogitLoss final : Op {
+struct LogitLoss final : NamedOp<LogitLoss> {
   static constexpr std::string_view kName = "logit_loss";
   int64_t vocabulary;
   float gradient_weight;  ///< as HeadLoss has it
@@ -78,7 +76,6 @@ struct LogitLoss final : Op {
   LogitLoss(int64_t classes, float weight) : vocabulary(classes), gradient_weight(weight) {}
 
   [[nodiscard]] bool has_gradient() const { return gradient_weight != 0; }
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] bool takes_addend(int output) const override { return output == 0; }
 
   [[nodiscard]] Signature signature(const Types& inputs) const override {
@@ -90,12 +87,11 @@ struct LogitLoss final : Op {
 };
 
 /// (logits of all classes, targets) -> how many targets are their token's first highest logit, in fp64.
-struct LogitHits final : Op {
+struct LogitHits final : NamedOp<LogitHits> {
   static constexpr std::string_view kName = "logit_hits";
   int64_t vocabulary;
 
   explicit LogitHits(int64_t classes) : vocabulary(classes) {}
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] bool takes_addend(int /*output*/) const override { return true; }
   [[nodiscard]] Signature signature(const Types& /*inputs*/) const override {
     return {{"tv", "t"}, {""}, {DType::kF64}, "v"};

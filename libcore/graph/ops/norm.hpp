@@ -12,12 +12,11 @@ enum class NormKind : uint8_t {
 };
 
 /// (x, weight, statistics, incoming) -> (x's gradient, the weight's in fp32[, the bias's in fp32]).
-struct NormGrad final : Op {
+struct NormGrad final : NamedOp<NormGrad> {
   static constexpr std::string_view kName = "norm_grad";
   NormKind kind;
 
   explicit NormGrad(NormKind norm_kind) : kind(norm_kind) {}
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] bool takes_addend(int /*output*/) const override { return true; }
 
   [[nodiscard]] Signature signature(const Types& inputs) const override {
@@ -33,7 +32,7 @@ struct NormGrad final : Op {
 
 /// (x, weight[, bias]) -> (x normalised over its last dimension, each row's mean and reciprocal deviation).
 /// With `adds`, which only fusion sets, x is the sum of the first input and a last one, and is a third output.
-struct Norm final : Op {
+struct Norm final : NamedOp<Norm> {
   static constexpr std::string_view kName = "norm";
   NormKind kind;
   float epsilon;
@@ -41,7 +40,6 @@ struct Norm final : Op {
 
   Norm(NormKind norm_kind, double eps, bool with_add = false)
       : kind(norm_kind), epsilon(static_cast<float>(eps)), adds(with_add) {}
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] std::string attributes() const override {
     return fmt::format("{}, eps {}", kind == NormKind::kLayer ? "layer" : "rms", epsilon);
   }
@@ -59,9 +57,8 @@ struct Norm final : Op {
   }
 
   void differentiate(Gradient& gradient) const override {
-    const Values terms = gradient.emit_all(
-        NormGrad(kind), {gradient.input(0), gradient.input(1), gradient.output(1), gradient.incoming()});
-    for (int i = 0; i < count_of(terms); ++i) gradient.give(i, terms[i]);
+    gradient.give_in_order(gradient.emit_all(
+        NormGrad(kind), {gradient.input(0), gradient.input(1), gradient.output(1), gradient.incoming()}));
   }
 };
 

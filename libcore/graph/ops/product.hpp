@@ -36,7 +36,7 @@ enum class Epilogue : uint8_t {
 
 /// (lhs, rhs[, bias]) -> an einsum that is one matrix product, such as "bsh,kdh->bskd".
 /// The bias, which only fusion adds, has the output's factors that come from rhs.
-class Product final : public Op {
+class Product final : public NamedOp<Product> {
  public:
   static constexpr std::string_view kName = "product";
 
@@ -48,7 +48,6 @@ class Product final : public Op {
   Product(const Product& plain, Epilogue epilogue) : Product(plain.lhs_, plain.rhs_, plain.out_, epilogue) {}
   [[nodiscard]] static bool takes(const std::string& lhs, const std::string& rhs, const std::string& out);
 
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] std::string attributes() const override;
   [[nodiscard]] Signature signature(const Types& inputs) const override;
   [[nodiscard]] bool takes_addend(int /*output*/) const override {

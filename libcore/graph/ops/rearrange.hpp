@@ -7,7 +7,7 @@ namespace weft {
 /// A flat tensor -> a strided selection of it, as [1, elements]. Only the compiler uses it, to slice a tensor or to put
 /// its parts in the order that a collective has them. The output's first dimension is split over mesh axes, so its
 /// origin there tells each rank which of the `starts` is its own.
-struct Rearrange final : Op {
+struct Rearrange final : NamedOp<Rearrange> {
   static constexpr std::string_view kName = "rearrange";
   static constexpr int kMostLoops = 16;
   static constexpr int64_t kZeros = -1;  ///< as a start, gives zeros
@@ -25,7 +25,6 @@ struct Rearrange final : Op {
     for (const Loop& loop : loops) count *= loop.count;
     return count;
   }
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] Signature signature(const Types& inputs) const override {
     return {{"n"}, {"pm"}, {inputs.at(0).dtype}, "", {{'p', 1}, {'m', runs() * run}}};
   }

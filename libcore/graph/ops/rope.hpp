@@ -9,7 +9,7 @@ namespace weft {
 /// (x [batch, seq, ..., head_dim], table, positions) -> x with each pair (i, i + head_dim / 2) rotated, as Hugging Face
 /// pairs them. Row p of the fp32 table holds position p's cosines and then its sines.
 /// Fusion adds the keys to the queries, as a fourth input and a second output.
-struct Rope final : Op {
+struct Rope final : NamedOp<Rope> {
   static constexpr std::string_view kName = "rope";
   bool inverse;
 
@@ -17,7 +17,6 @@ struct Rope final : Op {
   static constexpr int input_of(int output) { return 3 * output; }
 
   explicit Rope(bool rotate_back = false) : inverse(rotate_back) {}
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] std::string attributes() const override { return inverse ? "inverse" : ""; }
   [[nodiscard]] int overwrites(int output) const override { return input_of(output); }
   [[nodiscard]] bool takes_pitch(const Types& inputs, int operand, int64_t width) const override {
@@ -43,12 +42,11 @@ inline constexpr int64_t kWidestNormedHead = 256;
 
 /// (q, table, positions, k, q's weight, k's weight) -> (q, k, q's statistics, k's statistics): an RMS Norm of each
 /// head and then a Rope. Only fusion makes it.
-struct NormedRope final : Op {
+struct NormedRope final : NamedOp<NormedRope> {
   static constexpr std::string_view kName = "normed_rope";
   float epsilon;
 
   explicit NormedRope(float eps) : epsilon(eps) {}
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] std::string attributes() const override { return fmt::format("eps {}", epsilon); }
   [[nodiscard]] int overwrites(int output) const override { return output < 2 ? Rope::input_of(output) : -1; }
   [[nodiscard]] bool takes_pitch(const Types& inputs, int operand, int64_t width) const override {
@@ -71,10 +69,9 @@ struct NormedRope final : Op {
 
 /// (q's incoming, table, positions, k's incoming, the two weights, q and k as they were, their statistics) -> the
 /// gradients of q and k, and of the weights in fp32.
-struct NormedRopeGrad final : Op {
+struct NormedRopeGrad final : NamedOp<NormedRopeGrad> {
   static constexpr std::string_view kName = "normed_rope_grad";
 
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] bool takes_addend(int output) const override { return output >= 2; }
   [[nodiscard]] int overwrites(int output) const override { return output < 2 ? Rope::input_of(output) : -1; }
   [[nodiscard]] bool takes_pitch(const Types& inputs, int operand, int64_t width) const override {

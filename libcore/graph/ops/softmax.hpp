@@ -5,10 +5,9 @@
 namespace weft {
 
 /// x -> its softmax over the last dimension; or (that softmax, incoming) -> x's gradient.
-struct Softmax final : Op {
+struct Softmax final : NamedOp<Softmax> {
   static constexpr std::string_view kName = "softmax";
 
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] Signature signature(const Types& inputs) const override {
     const std::string factors = any_factors(inputs.at(0).rank() - 1) + "z";
     return {std::vector(inputs.size() > 1 ? 2 : 1, factors), {factors}, {inputs[0].dtype}, "z"};

@@ -8,13 +8,12 @@ namespace weft {
 
 /// x -> `size` elements of one dimension, from `first` on, with zeros for those outside x. So it slices, pads and
 /// shifts.
-struct Window final : Op {
+struct Window final : NamedOp<Window> {
   static constexpr std::string_view kName = "window";
   int dim;
   int64_t first, size;
 
   Window(int dimension, int64_t start, int64_t count) : dim(dimension), first(start), size(count) {}
-  [[nodiscard]] std::string_view name() const override { return kName; }
   [[nodiscard]] std::string attributes() const override { return fmt::format("dimension {} from {}", dim, first); }
   [[nodiscard]] bool takes_addend(int /*output*/) const override { return true; }
   [[nodiscard]] Signature signature(const Types& inputs) const override {

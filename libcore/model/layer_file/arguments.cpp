@@ -56,8 +56,7 @@ int64_t LayerArguments::evaluate(const std::string& key, const std::string& text
     int64_t operand = 0;
     const auto [end, error] = std::from_chars(term.data(), term.data() + term.size(), operand);
     if (error != std::errc() || end != term.data() + term.size()) {
-      std::vector<std::string> names;
-      for (const auto& [name, size] : *sizes_) names.push_back(name);
+      const std::vector<std::string> names = transformed(*sizes_, &Sizes::value_type::first);
       if (!sizes_->contains(term))
         reject(key,
                fmt::format("names no size \"{}\"; {}", excerpt(term),

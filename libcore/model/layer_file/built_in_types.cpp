@@ -1,6 +1,5 @@
 
 #include "base/random.hpp"
-#include "base/text.hpp"
 #include "graph/ops/embedding.hpp"
 #include "model/blocks/attention.hpp"
 #include "model/blocks/mlp.hpp"
@@ -11,9 +10,9 @@
 namespace weft {
 namespace {
 
+/// In ActivationKind's order.
 const std::vector<std::string>& activation_names() {
-  static const std::vector<std::string> kNames{"gelu_tanh", "gelu", "relu", "silu",
-                                               "tanh"};  // in ActivationKind's order
+  static const std::vector<std::string> kNames{"gelu_tanh", "gelu", "relu", "silu", "tanh"};
   return kNames;
 }
 

@@ -68,9 +68,7 @@ std::vector<const toml::node*> Declaration::items(std::string_view key, int most
   if (node == nullptr || !node->is_array()) return std::vector(node != nullptr ? 1 : 0, node);
   if (count_of(*node->as_array()) > most)
     reject(node, fmt::format("{} has over {} entries; use fewer", excerpt(key), with_commas(most)));
-  std::vector<const toml::node*> all;
-  for (const toml::node& item : *node->as_array()) all.push_back(&item);
-  return all;
+  return transformed(*node->as_array(), [](const toml::node& item) { return &item; });
 }
 
 std::vector<Declaration> Declaration::tables(std::string_view key) const {
@@ -79,9 +77,8 @@ std::vector<Declaration> Declaration::tables(std::string_view key) const {
     reject(node, fmt::format("{} must be a list of layers; start each with [[{}{}]], in double brackets", excerpt(key),
                              key == "layer" ? "" : "group.", excerpt(key)));
   }
-  std::vector<Declaration> all;
-  for (const toml::node* item : items(key, kMostLayers)) all.emplace_back(*item->as_table(), *document_);
-  return all;
+  return transformed(items(key, kMostLayers),
+                     [&](const toml::node* item) { return Declaration(*item->as_table(), *document_); });
 }
 
 std::shared_ptr<const Sizes> Declaration::sizes_over(std::shared_ptr<const Sizes> outer) const {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/text.hpp"
 #include "model/compose.hpp"
 #include "model/families/families.hpp"
 #include "model/layer_file/instances.hpp"
@@ -47,8 +46,7 @@ ValueId call_functions(LayerBuilder& b, const std::vector<TypeUse>& uses, const 
 }
 
 ValueId build_layer(LayerBuilder& b, const LayerInstance& layer, const ModelFacts& model) {
-  Values inputs;
-  for (const LayerSource& source : layer.inputs) inputs.push_back(value_of(b, source));
+  Values inputs = transformed(layer.inputs, [&](const LayerSource& source) { return value_of(b, source); });
   if (layer.is_frozen) b.freeze();
   inputs[0] = call_functions(b, layer.before, layer, model, inputs[0]);
   ValueId output = layer.body ? call(b, *layer.body, layer, model, inputs) : inputs[0];
@@ -104,7 +102,7 @@ ModelSpec describe_layer_file(const Config& config, const LayerTypes& types) {
       std::make_shared<const LayerFile>(read_layer_file(config.words("text"), config.words("file"), types));
   if (file->layers.empty()) refuse("{}: has no layers to run; list some in order", config.words("file"));
   check_ends_in_one_head(file->layers);
-  ModelSpec model{"", file->model.vocabulary, file->model.context, false, ""};
+  ModelSpec model{"layer file", file->model.vocabulary, file->model.context, false, ""};
   model.task = file->model.task;
   for (const LayerInstance& layer : file->layers) {
     model.context_is_limit =

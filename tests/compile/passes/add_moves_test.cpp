@@ -2,8 +2,8 @@
 
 #include "simulate/simulator.hpp"
 #include "tests/clusters.hpp"
-#include "tests/planned.hpp"
 #include "tests/compile/passes/toy.hpp"
+#include "tests/planned.hpp"
 
 namespace weft::test {
 namespace {

@@ -6,7 +6,9 @@ namespace {
 /// The head reads the embedding too.
 ModelSpec with_long_skip() {
   ModelSpec model = toy_model();
-  model.layers[2].build = [head = model.layers[2].build](LayerBuilder& b, ValueId x) { return head(b, b.add(x, b.output_of(0))); };
+  model.layers[2].build = [head = model.layers[2].build](LayerBuilder& b, ValueId x) {
+    return head(b, b.add(x, b.output_of(0)));
+  };
   return model;
 }
 

@@ -1,10 +1,10 @@
 // A model that is small enough to read whole, and its text before and after a pass.
 #pragma once
 
-#include "model/layer_builder.hpp"
-#include "tests/support.hpp"
 #include "compile/compile.hpp"
 #include "job/read.hpp"
+#include "model/layer_builder.hpp"
+#include "tests/support.hpp"
 
 namespace weft::test {
 
@@ -19,7 +19,8 @@ enum class Show : uint8_t { kNames, kTypes };
 /// A job of such a model, with microbatches of one row of 4 tokens.
 class Toy {
  public:
-  explicit Toy(int ranks = 1, FlagValues flags = {}, const ModelSpec& model = toy_model(), DeviceKind device = DeviceKind::kCpu);
+  explicit Toy(int ranks = 1, FlagValues flags = {}, const ModelSpec& model = toy_model(),
+               DeviceKind device = DeviceKind::kCpu);
 
   /// Runs the passes up to and with that one, and gives the lines of the result that match the regular expression.
   std::string after(std::string_view pass, const std::string& lines, Show show = Show::kNames);
