@@ -20,6 +20,8 @@ dependencies:
   - liblapack
   - bzip2
   - icu
+  - libjpeg-turbo
+  - libpng
   - libparquet >=19
   - pyarrow-core
   - pcre2

@@ -1,4 +1,4 @@
-# Finds what the CUDA module needs, and sets WEFT_HAS_CUDA, WEFT_HAS_CUDNN and WEFT_HAS_NCCL.
+# Finds what the CUDA module needs, and sets WEFT_HAS_CUDA, WEFT_HAS_CUDNN, WEFT_HAS_CUTLASS and WEFT_HAS_NCCL.
 # With WEFT_CUDA=AUTO it says what it leaves out; with ON, leaving anything out is an error.
 function(weft_leave_out what why)
   if(WEFT_CUDA STREQUAL ON)
@@ -37,18 +37,30 @@ else()
   weft_leave_out(NCCL "it is not found; add its folder to CMAKE_PREFIX_PATH")
 endif()
 
+# Sets the variable to the folder of a library of headers, which is fetched if it is not there.
+function(weft_find_headers variable header library)
+  set(fetched ${PROJECT_BINARY_DIR}/${library})
+  find_path(${variable} ${header} HINTS ${fetched}/include)
+  if(NOT ${variable})
+    execute_process(COMMAND ${PROJECT_SOURCE_DIR}/tools/dev/fetch-${library} ${fetched} TIMEOUT 120)
+    find_path(${variable} ${header} HINTS ${fetched}/include)
+  endif()
+endfunction()
+
+weft_find_headers(WEFT_CUTLASS_DIR cutlass/cutlass.h cutlass)
+if(WEFT_CUTLASS_DIR)
+  set(WEFT_HAS_CUTLASS ON)
+else()
+  weft_leave_out(CUTLASS "its headers could not be fetched; name their folder in WEFT_CUTLASS_DIR")
+endif()
+
 find_path(WEFT_CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 find_library(WEFT_CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR})
 if(NOT WEFT_CUDNN_INCLUDE_DIR OR NOT WEFT_CUDNN_LIBRARY)
   weft_leave_out(cuDNN "it is not found; add its folder to CMAKE_PREFIX_PATH")
   return()
 endif()
-set(fetched ${PROJECT_BINARY_DIR}/cudnn-frontend)
-find_path(WEFT_CUDNN_FRONTEND_DIR cudnn_frontend.h HINTS ${fetched}/include)
-if(NOT WEFT_CUDNN_FRONTEND_DIR)
-  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/tools/dev/fetch-cudnn-frontend ${fetched} TIMEOUT 120)
-  find_path(WEFT_CUDNN_FRONTEND_DIR cudnn_frontend.h HINTS ${fetched}/include)
-endif()
+weft_find_headers(WEFT_CUDNN_FRONTEND_DIR cudnn_frontend.h cudnn-frontend)
 if(WEFT_CUDNN_FRONTEND_DIR)
   set(WEFT_HAS_CUDNN ON)
 else()

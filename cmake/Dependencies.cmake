@@ -27,6 +27,7 @@ pkg_check_modules(CBC REQUIRED IMPORTED_TARGET cbc>=2.10 osi-clp clp osi coinuti
 pkg_check_modules(ICU REQUIRED IMPORTED_TARGET icu-uc>=61)
 pkg_check_modules(UNICODE REQUIRED IMPORTED_TARGET libpcre2-8>=10.34 libutf8proc>=2.5)
 pkg_check_modules(UNPACKING REQUIRED IMPORTED_TARGET zlib libzstd>=1.4)
+pkg_check_modules(IMAGES REQUIRED IMPORTED_TARGET libpng>=1.6.32 libturbojpeg>=2.1)
 
 # oneDNN's own package file asks for OpenCL's headers, which its CPU part does not need.
 find_path(WEFT_DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)

@@ -72,5 +72,5 @@ echo
 metric loss "$run" |
   LC_ALL=C awk 'NR == 1 { first = $1 } END { printf "The loss went from %.2f at step 1 to %.2f at step %d.", first, $1, NR }'
 printf ' The model writes:\n\n'
-build/bin/weft-sample "$run" --prompt "The " --tokens 400 --temperature 0.7 --top-k 20
+build/bin/weft-sample "$run" --device "$device" --prompt "The " --tokens 400 --temperature 0.7 --top-k 20
 printf '\nFor more: cd %q && build/bin/weft-sample %q --prompt "Once " --temperature 0.7\n' "$PWD" "$run"

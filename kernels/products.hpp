@@ -4,6 +4,7 @@
 
 #include "graph/ops/activation.hpp"
 #include "graph/ops/bias.hpp"
+#include "graph/ops/fp8.hpp"
 #include "graph/ops/product.hpp"
 #include "runtime/device.hpp"
 
@@ -11,8 +12,20 @@
 
 namespace weft {
 
+inline bool is_fp8_product(const KernelCall& call) { return call.inputs[0].type.dtype == DType::kFP8; }
+
+/// The call's op or, for an Fp8Product, what that computes.
+inline const Product& product_in(const KernelCall& call) {
+  return is_fp8_product(call) ? call.op_as<Fp8Product>().plain : call.op_as<Product>();
+}
+
+inline bool has_bias(const KernelCall& call) {
+  return is_fp8_product(call) ? Fp8Product::has_bias(call.inputs.size())
+                              : product_in(call).has_bias(call.inputs.size());
+}
+
 inline MatrixForm form_of(const KernelCall& call) {
-  return call.op_as<Product>().matrix_form(call.inputs[0].type.shape, call.inputs[1].type.shape);
+  return product_in(call).matrix_form(call.inputs[0].type.shape, call.inputs[1].type.shape);
 }
 
 inline MatrixStrides strides_of(const KernelCall& call, const MatrixForm& form) {

@@ -1,5 +1,16 @@
 weft_list_files(families model/families/*.cpp)
 
+# The shipped profiles go into the programs, so that --cluster h100 works wherever those are.
+file(GLOB profiles CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/jobs/clusters/*.toml)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${profiles})
+set(entries "")
+foreach(profile IN LISTS profiles)
+  get_filename_component(name ${profile} NAME_WE)
+  file(READ ${profile} text)
+  string(APPEND entries "{\"${name}\", R\"toml(${text})toml\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT ${WEFT_GENERATED}/clusters.inc CONTENT "@entries@" @ONLY)
+
 # Plans and compiles. It links neither MPI nor HDF5, so it runs on any login node.
 weft_library(weft_compiler base hf mesh graph target objective model program optimizer pipeline memory compile job plan simulate search
              report)
@@ -21,9 +32,9 @@ target_link_libraries(weft_probe PUBLIC weft_runtime weft_cpu)
 weft_library(weft_transport transport)
 target_link_libraries(weft_transport PUBLIC weft_runtime MPI::MPI_CXX PRIVATE OpenMP::OpenMP_CXX)
 
-weft_library(weft_storage io data checkpoint)
+weft_library(weft_storage io image data checkpoint)
 target_link_libraries(weft_storage PUBLIC weft_transport weft_tokenizer
-                      PRIVATE HDF5::HDF5 OpenMP::OpenMP_CXX PkgConfig::UNPACKING)
+                      PRIVATE HDF5::HDF5 OpenMP::OpenMP_CXX PkgConfig::UNPACKING PkgConfig::IMAGES)
 
 weft_library(weft_training launch setup supervise train sample cli)
 target_link_libraries(weft_training PUBLIC weft_storage weft_probe PRIVATE OpenMP::OpenMP_CXX)

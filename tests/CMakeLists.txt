@@ -30,7 +30,7 @@ weft_unit_tests(compiler base hf mesh graph target objective model optimizer pip
   plan simulate search LIBRARIES weft_compiler)
 weft_unit_tests(ops ops LIBRARIES weft_training hwy::hwy)
 weft_unit_tests(runtime runtime tokenizer io data checkpoint supervise fuzz LIBRARIES weft_training)
-add_test(NAME unit.ops.without_bf16_instructions COMMAND ops_tests --gtest_filter=*roduct*:*head_loss*)
+add_test(NAME unit.ops.without_bf16_instructions COMMAND ops_tests --gtest_filter=*roduct*:*head_loss*:*convolution*:*attention*)
 set_tests_properties(unit.ops.without_bf16_instructions PROPERTIES LABELS unit ENVIRONMENT DNNL_MAX_CPU_ISA=AVX2)
 set_tests_properties(unit.ops unit.ops.without_bf16_instructions PROPERTIES PROCESSORS 2)
 
@@ -95,12 +95,13 @@ foreach(case gpt2-options llama-options)
 endforeach()
 
 # weft_table_tests(TABLE SUFFIX COMMAND...) adds a test for each row of reference/layouts/TABLE.txt. In the suffix of
-# its name and in its command, <column> stands for the row's value, and <ranks> for dp * tp * pp.
+# its name and in its command, <column> stands for the row's value, and <ranks> for dp * cp * tp * pp.
 function(weft_table_tests table suffix)
   set(file ${CMAKE_CURRENT_SOURCE_DIR}/reference/layouts/${table}.txt)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   file(STRINGS ${file} rows ENCODING UTF-8 REGEX "^ *[^ #:]+ [^:]*$")
   list(POP_FRONT rows header)
+  set(row_cp 1)
   separate_arguments(columns UNIX_COMMAND "${header}")
   foreach(row ${rows})
     separate_arguments(values UNIX_COMMAND "${row}")
@@ -109,7 +110,7 @@ function(weft_table_tests table suffix)
       list(TRANSFORM test REPLACE <${column}> "${value}")
       set(row_${column} ${value})
     endforeach()
-    math(EXPR ranks "${row_dp} * ${row_tp} * ${row_pp}")
+    math(EXPR ranks "${row_dp} * ${row_cp} * ${row_tp} * ${row_pp}")
     list(TRANSFORM test REPLACE <ranks> ${ranks})
     weft_program_test(${test})
   endforeach()
@@ -131,10 +132,28 @@ weft_table_tests(muon zero<zero>.<offload> ${check_case} --train.micro_batch 2 -
 weft_case_test(reference.muon muon 1 1 1)
 weft_case_test(reference.muon.dp2.tp2.pp2.bf16 muon 2 2 2 --bf16)
 weft_case_test(reference.muon.zero_groups muon 4 2 1 --parallel.zero 3 --parallel.zero_group 2)
+weft_table_tests(fine-tuning <sequence>.zero<zero>.<schedule> ${check_case} --train.micro_batch <micro_batch>
+  --parallel.sequence <sequence> --parallel.zero <zero> --parallel.schedule <schedule> --memory.recompute <recompute>
+  --memory.offload <offload> --memory.offload_dir ${PROJECT_BINARY_DIR}/tests/offload)
+foreach(case lora lora-gpt2 dpo dpo-lora)
+  weft_case_test(reference.${case} ${case} 1 1 1)
+  weft_case_test(reference.${case}.dp2.tp2.bf16 ${case} 2 2 1 --bf16)
+endforeach()
+weft_table_tests(experts ep<ep>.<dispatch>.zero<zero> ${check_case} --train.micro_batch 1 --parallel.ep <ep>
+  --parallel.dispatch <dispatch> --parallel.sequence <sequence> --parallel.zero <zero> --parallel.schedule <schedule>
+  --memory.recompute <recompute> --memory.offload <offload> --memory.offload_dir ${PROJECT_BINARY_DIR}/tests/offload)
+weft_table_tests(context cp<cp>.zero<zero> ${check_case} --parallel.cp <cp> --parallel.ep <ep>
+  --parallel.sequence <sequence> --parallel.zero <zero> --parallel.schedule <schedule> --memory.recompute <recompute>)
+weft_table_tests(families zero<zero>.<schedule> ${check_case} --parallel.sequence <sequence> --parallel.zero <zero>
+  --parallel.schedule <schedule> --memory.recompute <recompute>)
+foreach(case mixtral qwen2-moe qwen3-moe deepseek-v3 yarn bloom cohere falcon gemma gemma2 gemma3 gpt-neox gptj opt phi3
+        roberta distilbert t5 vit resnet)
+  weft_case_test(reference.${case} ${case} 1 1 1)
+endforeach()
 weft_reference_test(bert-untied 1 2 2 3)
 
-set(cases gpt2 llama mistral bert-mlm muon)
-set(policies gpt2 llama llama bert llama)
+set(cases gpt2 llama mistral bert-mlm muon dpo-lora)
+set(policies gpt2 llama llama bert llama llama)
 foreach(case policy IN ZIP_LISTS cases policies)
   weft_program_test(reference.${case}.2d reference check_case.py cases/${case} --ranks 8 --parallel.tp 2 --parallel.pp 2
     --parallel.policy ${PROJECT_SOURCE_DIR}/jobs/policies/${policy}-2d.toml)
@@ -154,7 +173,7 @@ weft_program_test(slurm slurm -m unittest -v test_slurm.py)
 weft_program_test(slurm.nodes slurm -m unittest -v test_nodes.py)
 set_tests_properties(cluster.hosts slurm slurm.nodes PROPERTIES SKIP_RETURN_CODE 77 COST 1000)
 
-foreach(topic published peers)
+foreach(topic published peers tuning_peers family_peers)
   weft_program_test(hub.${topic} hub run.py test_${topic})
   set_tests_properties(hub.${topic} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()

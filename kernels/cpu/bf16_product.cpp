@@ -1,5 +1,6 @@
 #include "kernels/cpu/bf16_product.hpp"
 
+#include <bit>
 #include <cstring>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <unordered_map>
@@ -17,28 +18,31 @@ dnnl::memory::desc matrix(int64_t rows, int64_t columns, DType dtype, int64_t st
           transposed ? Memory::dims{1, stride} : Memory::dims{stride, 1}};
 }
 
-class Bf16Product {
+}  // namespace
+
+class Bf16Products::Primitive {
  public:
-  Bf16Product(const KernelCall& call, const MatrixForm& form)
+  Primitive(const KernelCall& call, const MatrixForm& form)
       : engine_(dnnl::engine::kind::cpu, 0), stream_(engine_), form_(form), strides_(strides_of(call, form)) {
     const auto lhs = operand(DNNL_ARG_SRC, matrix(form.m, form.k, DType::kBF16, strides_.lhs, form.lhs_transposed));
     const auto rhs = operand(DNNL_ARG_WEIGHTS, matrix(form.k, form.n, DType::kBF16, strides_.rhs, form.rhs_transposed));
     const auto out = operand(DNNL_ARG_DST, matrix(form.m, form.n, call.outputs[0].type.dtype, strides_.out));
     const auto bias =
         call.inputs.size() > 2 ? operand(DNNL_ARG_BIAS, matrix(1, form.n, DType::kBF16, form.n)) : dnnl::memory::desc();
-    const auto product = [&](bool adds) {
-      dnnl::post_ops after;
-      if (adds) after.append_sum();
-      dnnl::primitive_attr attributes;
-      attributes.set_post_ops(after);
+    dnnl::post_ops after;
+    dnnl::primitive_attr attributes;
+    const float scale = call.op_as<Product>().scale();
 #if DNNL_VERSION_MAJOR < 3
-      return dnnl::matmul(dnnl::matmul::primitive_desc(dnnl::matmul::desc(lhs, rhs, bias, out), attributes, engine_));
+    if (scale != 1) attributes.set_output_scales(0, {scale});
+    if (call.addends[0].address.raw != nullptr) after.append_sum();
+    attributes.set_post_ops(after);
+    matmul_ = dnnl::matmul(dnnl::matmul::primitive_desc(dnnl::matmul::desc(lhs, rhs, bias, out), attributes, engine_));
 #else
-      return dnnl::matmul(dnnl::matmul::primitive_desc(engine_, lhs, rhs, bias, out, attributes));
+    if (scale != 1) after.append_eltwise(dnnl::algorithm::eltwise_linear, scale, 0);
+    if (call.addends[0].address.raw != nullptr) after.append_sum();
+    attributes.set_post_ops(after);
+    matmul_ = dnnl::matmul(dnnl::matmul::primitive_desc(engine_, lhs, rhs, bias, out, attributes));
 #endif
-    };
-    writing_ = product(false);
-    if (call.addends[0].address.raw != nullptr) adding_ = product(true);
   }
 
   void operator()(const KernelCall& call) {
@@ -53,7 +57,7 @@ class Bf16Product {
     operands_.at(DNNL_ARG_WEIGHTS).set_data_handle(call.inputs[1].address.raw);
     operands_.at(DNNL_ARG_DST).set_data_handle(out.address.raw);
     if (call.inputs.size() > 2) operands_.at(DNNL_ARG_BIAS).set_data_handle(call.inputs[2].address.raw);
-    (addend.raw != nullptr ? adding_ : writing_).execute(stream_, operands_);
+    matmul_.execute(stream_, operands_);
     stream_.wait();
   }
 
@@ -67,22 +71,35 @@ class Bf16Product {
   dnnl::stream stream_;
   MatrixForm form_;
   MatrixStrides strides_;
-  dnnl::matmul writing_, adding_;
+  dnnl::matmul matmul_;
   std::unordered_map<int, dnnl::memory> operands_;
 };
-
-}  // namespace
 
 bool has_bf16_products() {
   const auto needed = static_cast<unsigned>(dnnl_cpu_isa_avx512_core_bf16);
   return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & needed) == needed;
 }
 
-Kernel prepare_bf16_product(const KernelCall& call, const MatrixForm& form) {
+bool has_fast_bf16_pairs() {
+#ifdef __x86_64__
+  return has_bf16_products() && __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
+void Bf16Products::multiply(const KernelCall& call) {
+  const MatrixForm form = form_of(call);
+  const MatrixStrides strides = strides_of(call, form);
+  std::shared_ptr<Primitive>& primitive =
+      primitives_[{form.m, form.n, form.k, form.lhs_transposed, form.rhs_transposed, strides.lhs, strides.rhs,
+                   strides.out, size_of(call.outputs[0].type.dtype), std::ssize(call.inputs),
+                   call.addends[0].address.raw != nullptr, std::bit_cast<int32_t>(call.op_as<Product>().scale())}];
   try {
-    return Bf16Product(call, form);
+    if (!primitive) primitive = std::make_shared<Primitive>(call, form);
+    (*primitive)(call);
   } catch (const dnnl::error& error) {
-    fail("oneDNN cannot prepare a {} x {} x {} product in bf16: {}", form.m, form.n, form.k, error.what());
+    fail("oneDNN failed on a {} x {} x {} product in bf16: {}", form.m, form.n, form.k, error.what());
   }
 }
 

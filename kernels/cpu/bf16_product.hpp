@@ -1,14 +1,28 @@
 #pragma once
 
-#include "graph/ops/product.hpp"
+#include <array>
+#include <map>
+#include <memory>
+
 #include "runtime/device.hpp"
 
 namespace weft::cpu {
 
-/// Whether this CPU has bf16 dot products. Without them, oneDNN's bf16 is emulated or absent.
+/// Whether the chip has bf16 instructions.
 bool has_bf16_products();
 
-/// A product of bf16 operands, summed in fp32, into bf16 or fp32.
-Kernel prepare_bf16_product(const KernelCall& call, const MatrixForm& form);
+/// Whether AVX512-BF16 multiplies a pair in the time that a float takes, as on AMD's chips. On Intel's it takes longer
+/// than two floats.
+bool has_fast_bf16_pairs();
+
+/// oneDNN's kernels for those. Each shape gets one when it is first met, which all layers then share.
+class Bf16Products {
+ public:
+  void multiply(const KernelCall& call);
+
+ private:
+  class Primitive;
+  std::map<std::array<int64_t, 12>, std::shared_ptr<Primitive>> primitives_;
+};
 
 }  // namespace weft::cpu

@@ -14,6 +14,7 @@
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "base/text.hpp"
+#include "kernels/cpu/bf16_product.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/threads.hpp"
 
@@ -30,7 +31,7 @@ cpu::KernelList all_kernels() {
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(int threads, KernelChooser first_choice) : threads_(threads), first_choice_(std::move(first_choice)) {
+  explicit CpuDevice(int threads) : threads_(threads) {
     omp_set_dynamic(0);
     omp_set_num_threads(threads);
     // oneDNN and MPI allocate buffers inside their calls. Kept in the heap, those are not faulted in again each time.
@@ -56,10 +57,9 @@ class CpuDevice final : public Device {
   Memory allocate_host(int64_t bytes) override { return allocate(bytes); }
 
   Kernel prepare(const KernelCall& call) override {
-    if (Kernel chosen = first_choice_ ? first_choice_(call) : nullptr) return chosen;
     const auto entry = std::ranges::find(kernels_, call.op->name(), &cpu::KernelEntry::op);
     if (entry == kernels_.end()) fail("the CPU has no kernel for {}", call.op->name());
-    return entry->prepare != nullptr ? entry->prepare(call) : entry->run;
+    return entry->prepare != nullptr ? entry->prepare(call, bf16_products_) : entry->run;
   }
 
   void upload(Stream /*stream*/, DeviceAddress to, std::span<const std::byte> from) override {
@@ -89,15 +89,13 @@ class CpuDevice final : public Device {
  private:
   static Clock::time_point& time_of(const Event& event) { return *static_cast<Clock::time_point*>(event.get()); }
   int threads_;
-  KernelChooser first_choice_;
   cpu::KernelList kernels_ = all_kernels();
+  cpu::Bf16Products bf16_products_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_cpu_device(int threads, KernelChooser first_choice) {
-  return std::make_unique<CpuDevice>(threads, std::move(first_choice));
-}
+std::unique_ptr<Device> make_cpu_device(int threads) { return std::make_unique<CpuDevice>(threads); }
 
 std::vector<std::string_view> cpu_kernel_names() {
   std::vector<std::string_view> names;

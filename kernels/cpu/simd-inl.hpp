@@ -129,6 +129,15 @@ HWY_INLINE Vec exp(Vec x) {
   return hn::IfThenZeroElse(underflows, series * power);
 }
 
+/// cap * tanh(x / cap).
+HWY_INLINE Vec soft_cap(Vec x, float cap) { return splat(cap) - splat(2 * cap) / (exp(x * splat(2 / cap)) + splat(1)); }
+
+/// Its slope, where it has given `capped`. That is 0 for a masked score.
+HWY_INLINE Vec soft_cap_slope(Vec capped, float cap) {
+  const Vec ratio = hn::Max(capped * splat(1 / cap), splat(-1));
+  return splat(1) - ratio * ratio;
+}
+
 HWY_INLINE WordVec mix_words(WordVec x) {
   x = (x ^ hn::ShiftRight<16>(x)) * splat_word(kMix32First);
   x = (x ^ hn::ShiftRight<13>(x)) * splat_word(kMix32Second);

@@ -1,6 +1,7 @@
 # libweft-cuda.so, which the programs load from the lib/ beside their bin/. It exports one function.
-file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
-add_library(weft-cuda MODULE ${kernels} attentions.cpp capture.cpp cuda_device.cpp matmul.cpp module.cpp products.cpp)
+file(GLOB kernels CONFIGURE_DEPENDS *.cu ops/*.cu)
+add_library(weft-cuda MODULE ${kernels} attentions.cpp capture.cpp cuda_device.cpp grouped.cpp matmul.cpp module.cpp
+            products.cpp)
 target_link_libraries(weft-cuda PRIVATE weft_compiler CUDA::cudart CUDA::cublasLt ${CMAKE_DL_LIBS})
 target_link_options(weft-cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
 target_compile_definitions(weft-cuda PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
@@ -27,4 +28,18 @@ if(WEFT_HAS_CUDNN)
   target_include_directories(weft-cuda SYSTEM PRIVATE ${WEFT_CUDNN_INCLUDE_DIR} ${WEFT_CUDNN_FRONTEND_DIR})
   target_link_libraries(weft-cuda PRIVATE ${WEFT_CUDNN_LIBRARY} CUDA::nvrtc)
   set_source_files_properties(cudnn_graphs.cpp PROPERTIES COMPILE_OPTIONS -O1) # its headers are slow to optimise
+endif()
+
+if(WEFT_HAS_CUTLASS)
+  target_compile_definitions(weft-cuda PRIVATE WEFT_WITH_CUTLASS)
+  foreach(card ampere hopper)
+    add_library(weft-cutlass-${card} OBJECT cutlass/${card}.cu)
+    target_link_libraries(weft-cutlass-${card} PRIVATE weft_compiler)
+    target_include_directories(weft-cutlass-${card} SYSTEM PRIVATE ${WEFT_CUTLASS_DIR})
+    target_compile_options(weft-cutlass-${card} PRIVATE -DFMT_USE_CONSTEXPR=1 -Xfatbin=-compress-all --expt-relaxed-constexpr)
+    set_target_properties(weft-cutlass-${card} PROPERTIES CUDA_VISIBILITY_PRESET hidden)
+    target_sources(weft-cuda PRIVATE $<TARGET_OBJECTS:weft-cutlass-${card}>)
+  endforeach()
+  set_target_properties(weft-cutlass-hopper PROPERTIES CUDA_ARCHITECTURES OFF) # CMake 3.25 does not know 90a
+  target_compile_options(weft-cutlass-hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)
 endif()

@@ -36,6 +36,14 @@ __global__ void key_ranges_kernel(const int32_t* segments, int64_t rows, int32_t
 }
 
 template <class T>
+__global__ void spread_biases_kernel(const T* table, const float* buckets, int64_t heads, int64_t distances,
+                                     float* biases) {
+  const int64_t at = thread_index();
+  if (at < heads * distances)
+    biases[at] = load<1>(table + static_cast<int64_t>(buckets[at % distances]) * heads + at / distances)[0];
+}
+
+template <class T>
 __global__ void __launch_bounds__(kThreads, 1)
     attention_kernel(AttentionShape shape, Matrix<const T> queries, Matrix<const T> keys, Matrix<const T> values,
                      Matrix<T> out, float* log_sums) {
@@ -54,8 +62,9 @@ __global__ void __launch_bounds__(kThreads, 1)
     sums[i] = 0;
   }
 
+  const float slope = shape.slope(head);
   Patch mixed{};
-  for (int64_t key = 0; key < shape.length; key += kTileSide) {
+  for (int64_t key = 0; key < shape.key_count; key += kTileSide) {
     if (!shape.tiles_meet(head, first, key)) continue;
     Patch scores = dot_tokens(tiles, shape.queries(queries, head, first), shape.keys(keys, head / shape.group, key));
 #pragma unroll
@@ -63,7 +72,10 @@ __global__ void __launch_bounds__(kThreads, 1)
       float peak = peaks[i];
 #pragma unroll
       for (int j = 0; j < kPatchSide; ++j) {
-        scores.at[i][j] = ranges[i].has(key + patch_column(j)) ? scores.at[i][j] * shape.scale : -INFINITY;
+        scores.at[i][j] = ranges[i].has(key + patch_column(j))
+                              ? shape.score(scores.at[i][j], slope, shape.biases_of(head), first + patch_row(i),
+                                            key + patch_column(j))
+                              : -INFINITY;
         peak = fmaxf(peak, scores.at[i][j]);
       }
       peak = across_lanes(peak, Highest{}, kPatches);
@@ -101,10 +113,23 @@ void find_key_ranges(const Queue& queue, const KernelCall& call, KeyRange* range
              static_cast<int32_t>(segments.size(1)), call.op_as<AttentionOp>().options.mask, ranges);
 }
 
+int64_t spread_biases(const Queue& queue, const KernelCall& call, float* biases) {
+  if (!call.op_as<AttentionOp>().options.shaping.has_table) return 0;
+  const Tensor& table = call.inputs[call.inputs.size() - 2];
+  const Tensor& buckets = call.inputs.back();
+  with_storage(table, [&]<class T>(T) {
+    launch_for(queue, spread_biases_kernel<T>, table.size(1) * buckets.size(0), table.data<T>(), buckets.data<float>(),
+               table.size(1), buckets.size(0), biases);
+  });
+  return table.size(1) * buckets.size(0);
+}
+
 void tiled_attention(const Queue& queue, const KernelCall& call) {
   auto* ranges = workspace_of<KeyRange>(call, call.inputs[3].type.elements());
+  auto* biases = reinterpret_cast<float*>(ranges + call.inputs[3].type.elements());
   find_key_ranges(queue, call, ranges);
-  const AttentionShape shape(queue, call, ranges);
+  spread_biases(queue, call, biases);
+  const AttentionShape shape(queue, call, ranges, biases);
   const int64_t heads = call.inputs[0].size(0) * shape.kv_heads * shape.group;
   with_storage(call.inputs[0], [&]<class T>(T) {
     launch(queue, attention_kernel<T>, heads * shape.tiles * shape.slabs, dim3(kThreads), shape,

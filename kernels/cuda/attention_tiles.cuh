@@ -21,8 +21,11 @@ struct KeyRange {
   [[nodiscard]] __device__ bool has(int64_t key) const { return key >= begin && key < end; }
 };
 
-/// Fills `ranges` for each token of the call.
+/// Fills `ranges` for each token of the call's rows, whether it is a query or not.
 void find_key_ranges(const Queue& queue, const KernelCall& call, KeyRange* ranges);
+
+/// Fills `biases` with each key head's at each distance, if the call has a table. Returns how many floats that takes.
+int64_t spread_biases(const Queue& queue, const KernelCall& call, float* biases);
 
 /// The operands of a tile product, each as [depth][row or column]. The padding spreads a transposition over the banks.
 struct alignas(16) Tiles {
@@ -56,8 +59,10 @@ Matrix<T> by_token(const Tensor& tensor) {
 
 /// Attention's sizes, and the inputs that say what each query sees.
 struct AttentionShape {
-  AttentionShape(const Queue& queue, const KernelCall& call, const KeyRange* key_ranges)
+  AttentionShape(const Queue& queue, const KernelCall& call, const KeyRange* key_ranges, const float* spread)
       : length(call.inputs[0].size(1)),
+        key_count(call.inputs[1].size(1)),
+        first_query(call.op_as<AttentionOp>().options.first_query(call.inputs[0].origin[1], length, key_count)),
         kv_heads(call.inputs[0].size(2)),
         group(call.inputs[0].size(3)),
         width(static_cast<int>(call.inputs[0].size(4))),
@@ -66,17 +71,32 @@ struct AttentionShape {
         first_kv_head(call.inputs[0].origin[2]),
         first_member(call.inputs[0].origin[3]),
         scale(call.op_as<AttentionOp>().options.scale),
+        shaping(call.op_as<AttentionOp>().options.shaping),
         mask(queue.scalars, call.op_as<AttentionOp>().options.site, call.op_as<AttentionOp>().options.dropout),
         rows(call.inputs[4].data<int32_t>()),
-        ranges(key_ranges) {}
+        ranges(key_ranges),
+        is_across(call.op_as<AttentionOp>().options.queries == Queries::kOther),
+        distances(shaping.has_table ? call.inputs.back().size(0) : 0),
+        biases(spread) {}
 
-  int64_t length, kv_heads, group;
+  int64_t length, key_count, first_query, kv_heads, group;
   int width;
   int64_t tiles, slabs, first_kv_head, first_member;
   float scale;
+  ScoreShaping shaping;
   Mask mask;
   const int32_t* rows;
   const KeyRange* ranges;
+  bool is_across;
+  int64_t distances;  ///< that have a bucket; 0 without a table
+  const float* biases;
+
+  /// For a kernel whose blocks take tiles of keys, and not of queries.
+  [[nodiscard]] AttentionShape by_keys() const {
+    AttentionShape own = *this;
+    own.tiles = ceil_div(key_count, kTileSide);
+    return own;
+  }
 
   /// This block's head, first token and first channel.
   [[nodiscard]] __device__ int64_t own_head() const { return blockIdx.x / (tiles * slabs); }
@@ -85,31 +105,44 @@ struct AttentionShape {
 
   /// `head` runs over the batch and then over the `heads` of a token.
   template <class T>
-  __device__ TokenRows<T> tile(Matrix<T> tensor, int64_t heads, int64_t head, int64_t first) const {
-    return {tensor[head / heads * length + first] + head % heads * width, tensor.stride,
-            static_cast<int>(least(kTileSide, length - first)), width};
+  __device__ TokenRows<T> tile(Matrix<T> tensor, int64_t tokens, int64_t heads, int64_t head, int64_t first) const {
+    return {tensor[head / heads * tokens + first] + head % heads * width, tensor.stride,
+            static_cast<int>(least(kTileSide, tokens - first)), width};
   }
   template <class T>
   __device__ TokenRows<T> queries(Matrix<T> tensor, int64_t head, int64_t first) const {
-    return tile(tensor, kv_heads * group, head, first);
+    return tile(tensor, length, kv_heads * group, head, first);
   }
   template <class T>
   __device__ TokenRows<T> keys(Matrix<T> tensor, int64_t kv_head, int64_t first) const {
-    return tile(tensor, kv_heads, kv_head, first);
+    return tile(tensor, key_count, kv_heads, kv_head, first);
   }
 
   [[nodiscard]] __device__ KeyRange range(int64_t head, int64_t query) const {
-    return query < length ? ranges[head / (kv_heads * group) * length + query] : KeyRange{0, 0};
+    return query < length ? ranges[head / (kv_heads * group) * key_count + (is_across ? 0 : first_query + query)]
+                          : KeyRange{0, 0};
+  }
+  [[nodiscard]] __device__ float slope(int64_t head) const {
+    return alibi_slope(shaping, first_kv_head + head % kv_heads);
+  }
+  [[nodiscard]] __device__ const float* biases_of(int64_t head) const {
+    return biases + head / group % kv_heads * distances;
+  }
+  [[nodiscard]] __device__ float score(float product, float head_slope, const float* head_biases, int64_t query,
+                                       int64_t key) const {
+    if (distances > 0) return product * scale + head_biases[distance_index(key - query, distances)];
+    return shaped_score(shaping, product * scale, head_slope, first_query + query - key);
   }
   [[nodiscard]] __device__ uint64_t dropout_stream(int64_t head, int64_t query) const {
     if (mask.threshold == 0) return 0;
     const uint64_t row_key = mask.row_key(rows[head / (kv_heads * group)]);
-    return fold(fold(fold(row_key, first_kv_head + head / group % kv_heads), first_member + head % group), query);
+    return fold(fold(fold(row_key, first_kv_head + head / group % kv_heads), first_member + head % group),
+                first_query + query);
   }
 
   /// Whether any query of the one tile sees a key of the other. It is a barrier.
-  [[nodiscard]] __device__ bool tiles_meet(int64_t head, int64_t first_query, int64_t first_key) const {
-    const KeyRange seen = range(head, first_query + threadIdx.x % kTileSide);
+  [[nodiscard]] __device__ bool tiles_meet(int64_t head, int64_t first, int64_t first_key) const {
+    const KeyRange seen = range(head, first + threadIdx.x % kTileSide);
     return __syncthreads_or(seen.begin < seen.end && seen.begin < first_key + kTileSide && seen.end > first_key) != 0;
   }
 };

@@ -14,11 +14,18 @@ namespace {
 struct CudnnCall {
   CudnnCall(KernelCall wanted, int64_t documents) : call(std::move(wanted)), next_(call.workspace.address) {
     const int64_t rows = call.inputs[0].size(0);
+    const int64_t length = call.inputs[0].size(1);
+    const int64_t biased = call.op_as<AttentionOp>().options.shaping.has_table ? call.inputs[0].size(2) * length : 0;
     operands = {take<int64_t>(1),
                 take<int64_t>(1),
                 take<int32_t>(std::max(rows, documents)),
+                take<int32_t>(std::max(rows, documents)),
+                take<int32_t>(2 * rows),
                 take<int64_t>(documents > 0 ? kCudnnTensors * (documents + 1) : 0),
                 take<int32_t>(documents > 0 ? rows : 0),
+                take<BFloat16>(biased * length),
+                take<BFloat16>(biased * length),
+                take<float>(2 * biased),
                 nullptr};
     const bool is_forward = call.op->name() == Attention::kName;
     if (documents > 0) replace(is_forward ? call.outputs[1] : call.inputs[6]);
@@ -77,11 +84,14 @@ void Attentions::build(Use& use) {
   const CudnnCall own(use.call, documents);
   use.problem = {queries.size(0),
                  queries.size(1),
+                 use.call.inputs[1].size(1),
                  queries.size(2),
                  queries.size(3),
                  queries.size(4),
                  options.mask,
                  options.dropout,
+                 options.shaping.alibi_heads > 0,
+                 options.shaping.has_table,
                  target_.deterministic,
                  use.call.op->name() != Attention::kName,
                  documents,
@@ -90,10 +100,12 @@ void Attentions::build(Use& use) {
   use.pass = nullptr;
   if (declined_.contains(kind_of(use.call))) return;
   try {
-    for (size_t index = 0; const Tensor& tensor : cudnn_tensors(own.call)) {
+    for (int index = 0; const Tensor& tensor : cudnn_tensors(own.call)) {
       if ((reinterpret_cast<uintptr_t>(tensor.address.raw) | tensor.pitch.stride * size_of(DType::kBF16)) % 16 != 0)
         fail("cuDNN takes only heads that start on 16 bytes, and another layer's columns lie beside these");
-      use.problem.strides.at(index++) = tensor.stride(tensor.type.elements() / tokens);
+      use.problem.strides.at(index) =
+          tensor.stride(tensor.type.elements() / (is_of_keys(index) ? queries.size(0) * use.problem.keys : tokens));
+      ++index;
     }
     if (!builder_) builder_ = start_cudnn(queue_);
     if (!passes_.contains(use.problem)) passes_.emplace(use.problem, builder_(use.problem));
@@ -129,8 +141,10 @@ void Attentions::run(const Use& use, const KernelCall& launch) const {
   describe_rows(queue_, launch, use.problem, own.operands);
   if (use.problem.is_backward && use.problem.documents > 0)
     order_by_token(queue_, launch.inputs[6], own.call.inputs[6]);
+  if (use.problem.has_biases) write_biases(queue_, launch, use.problem, own.operands);
   (*use.pass)(own.call, own.operands);
-  finish_outputs(queue_, launch, own.call.outputs);
+  if (use.problem.has_biases && use.problem.is_backward) sum_bias_gradients(queue_, launch, own.operands);
+  finish_outputs(queue_, launch, own.call.outputs, own.operands);
 }
 
 Kernel Attentions::prepare(const KernelCall& call) {

@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "kernels/cuda/attentions.hpp"
 #include "kernels/cuda/capture.hpp"
+#include "kernels/cuda/grouped.hpp"
 #include "kernels/cuda/products.hpp"
 #include "kernels/cuda/status.hpp"
 
@@ -35,21 +36,24 @@ cudaEvent_t event_of(const Event& event) { return static_cast<cudaEvent_t>(event
 class CurrentDevice final : public CudaDevice {
  public:
   CurrentDevice(const GpuFacts& card, const Target& target)
-      : description_(fmt::format("cuda ({}, {})", card.name, format_bytes(card.total_bytes))),
+      : card_(card),
         streams_{make_stream(Stream::kCompute), make_stream(Stream::kCommunication), make_stream(Stream::kChunks),
-                 make_stream(Stream::kCopy)},
+                 make_stream(Stream::kCopy), make_stream(Stream::kOverlap)},
         scalars_(allocate_on_card(sizeof(DeviceScalars))),
-        queue_{streams_[0].get(), static_cast<DeviceScalars*>(scalars_.get())},
+        queue_{streams_[0].get(), static_cast<DeviceScalars*>(scalars_.get()), card.capability},
         products_(*this, queue_, target, card.multiprocessors),
         attentions_(queue_, target, card.capability) {}
 
   [[nodiscard]] cudaStream_t handle_of(Stream stream) const override {
     return streams_.at(static_cast<size_t>(stream)).get();
   }
-  [[nodiscard]] std::string description() const override { return description_; }
+  [[nodiscard]] std::string description() const override {
+    return fmt::format("cuda ({}, {})", card_.name, format_bytes(card_.total_bytes));
+  }
   [[nodiscard]] std::vector<std::string> notices() const override {
     std::vector<std::string> all(attentions_.notices().begin(), attentions_.notices().end());
     all.insert(all.end(), products_.notices().begin(), products_.notices().end());
+    all.insert(all.end(), grouped_notices_.begin(), grouped_notices_.end());
     if (!capture_fault_.empty())
       all.push_back("each kernel is launched by itself, which is slower for small microbatches, since " +
                     capture_fault_);
@@ -148,15 +152,18 @@ class CurrentDevice final : public CudaDevice {
 
   Kernel kernel_for(const KernelCall& call) {
     const std::string_view op = call.op->name();
-    if (op == "product") return products_.prepare(call);
+    if (op == "product" || op == "fp8_product") return products_.prepare(call);
+    if (op == "convolution") return prepare_convolution(queue_, call, std::bind_front(&Products::prepare, &products_));
+    if (op == "grouped_product") return prepare_grouped_product(queue_, call, card_, grouped_notices_);
     if (op == "attention" || op == "attention_grad") return attentions_.prepare(call);
     const auto entry = std::ranges::find(kernels_, op, &KernelEntry::op);
     if (entry == kernels_.end()) fail("the GPU has no kernel for {}", op);
     return std::bind_front(entry->queue, queue_);
   }
 
-  std::string description_;
-  std::array<OwnedStream, 4> streams_;
+  GpuFacts card_;
+  std::set<std::string> grouped_notices_;
+  std::array<OwnedStream, 5> streams_;
   Memory scalars_;
   std::optional<StepScalars> written_scalars_;
   Queue queue_;

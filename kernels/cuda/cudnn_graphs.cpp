@@ -23,6 +23,8 @@ enum Uid : uint8_t {
   kScale,
   kSeed,
   kOffset,
+  kBiases,
+  kBiasGradients,
   kIncomingStarts,
   kFirstStarts,  ///< likewise
 };
@@ -67,11 +69,14 @@ class AttentionGraph {
       if (is_packed()) addresses_[kFirstStarts + index] = starts_of(index);
       ++index;
     }
-    addresses_[kQueryLengths] = addresses_[kKeyLengths] = operands.lengths;
+    addresses_[kQueryLengths] = operands.lengths;
+    addresses_[kKeyLengths] = operands.key_lengths;
     if (problem_.dropout > 0) {
       addresses_[kSeed] = operands.seed;
       addresses_[kOffset] = operands.offset;
     }
+    if (problem_.has_biases) addresses_[kBiases] = operands.biases;
+    if (problem_.has_biases && problem_.is_backward) addresses_[kBiasGradients] = operands.bias_gradients;
     if (problem_.is_backward) addresses_[kIncoming] = call.inputs[7].address.raw;
     if (problem_.is_backward && is_packed()) addresses_[kIncomingStarts] = starts_of(kOutput);
     check_graph(graph_.execute(handle_.get(), addresses_, operands.workspace), "running attention");
@@ -83,12 +88,12 @@ class AttentionGraph {
 
   /// Gives a tensor the shape and the strides of `like`.
   GraphTensor describe(GraphTensor tensor, CudnnTensor like, int64_t uid, int64_t starts_uid) {
-    const bool is_of_keys = like == kKeys || like == kValues || like == kKeyGradient || like == kValueGradient;
+    const int64_t length = is_of_keys(like) ? problem_.keys : problem_.length;
     const int64_t width = like == kLogSums ? 1 : problem_.width;
     const int64_t token = problem_.strides.at(like);
     tensor->set_uid(uid)
-        .set_dim({problem_.batch(), is_of_keys ? problem_.kv_heads : query_heads(), problem_.length, width})
-        .set_stride({problem_.length * token, width, token, 1});
+        .set_dim({problem_.batch(), is_of_keys(like) ? problem_.kv_heads : query_heads(), length, width})
+        .set_stride({length * token, width, token, 1});
     if (like == kLogSums) tensor->set_data_type(fe::DataType_t::FLOAT);
     if (like == kLogSums && !is_packed()) tensor->set_stride({problem_.length * token, problem_.length, 1, 1});
     if (is_packed()) tensor->set_ragged_offset(numbers(starts_uid, problem_.documents + 1, fe::DataType_t::INT64));
@@ -110,14 +115,27 @@ class AttentionGraph {
                              .set_data_type(type));
   }
 
+  /// One for each head, which all rows share.
+  GraphTensor matrices(int64_t uid) {
+    const int64_t scores = problem_.length * problem_.keys;
+    return graph_.tensor(fe::graph::Tensor_attributes()
+                             .set_uid(uid)
+                             .set_dim({1, query_heads(), problem_.length, problem_.keys})
+                             .set_stride({query_heads() * scores, scores, problem_.keys, 1}));
+  }
+
   template <class Attributes>
   Attributes attributes() {
     Attributes common;
     common.set_attn_scale(numbers(kScale, 1, fe::DataType_t::FLOAT))
         .set_causal_mask(problem_.mask.is_causal)
+        .set_alibi_mask(problem_.has_alibi)
         .set_padding_mask(true)
         .set_seq_len_q(numbers(kQueryLengths, problem_.batch(), fe::DataType_t::INT32))
         .set_seq_len_kv(numbers(kKeyLengths, problem_.batch(), fe::DataType_t::INT32));
+    if (problem_.mask.is_causal && problem_.keys > problem_.length)
+      common.set_diagonal_alignment(fe::DiagonalAlignment_t::BOTTOM_RIGHT);
+    if (problem_.has_biases) common.set_bias(matrices(kBiases));
     // cuDNN too counts the query itself in the window.
     if (problem_.mask.window > 0) common.set_diagonal_band_left_bound(static_cast<int>(problem_.mask.window));
     if (problem_.dropout > 0) {
@@ -136,9 +154,11 @@ class AttentionGraph {
 
   void add_backward() {
     auto own = attributes<fe::graph::SDPA_backward_attributes>().set_deterministic_algorithm(problem_.deterministic);
+    if (problem_.has_biases) own.set_dbias(matrices(kBiasGradients));
     // Without these, the workspace has room for a whole row for each document.
-    const int64_t tokens = problem_.rows * problem_.length;
-    if (is_packed()) own.set_max_total_seq_len_q(tokens).set_max_total_seq_len_kv(tokens);
+    if (is_packed())
+      own.set_max_total_seq_len_q(problem_.rows * problem_.length)
+          .set_max_total_seq_len_kv(problem_.rows * problem_.keys);
     const auto [queries, keys, values] = graph_.sdpa_backward(
         input(kQueries), input(kKeys), input(kValues), input(kOutput),
         describe(graph_.tensor(fe::graph::Tensor_attributes()), kOutput, kIncoming, kIncomingStarts), input(kLogSums),

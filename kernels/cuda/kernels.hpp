@@ -15,11 +15,13 @@ struct DeviceScalars {
   int64_t step;
   float loss_scale;
   float lr, updates;
+  float token_scale;
 };
 
 struct Queue {
   cudaStream_t stream;
   DeviceScalars* scalars;
+  double capability;  ///< the card's
 };
 
 /// Sets the numbers for the kernels that are queued after it.
@@ -34,6 +36,9 @@ using KernelList = std::vector<KernelEntry>;
 #define WEFT_EACH(file) KernelList file##_kernels();
 #include "cuda_ops.inc"
 #undef WEFT_EACH
+
+Kernel prepare_convolution(const Queue& queue, const KernelCall& call,
+                           const std::function<Kernel(const KernelCall&)>& prepare_product);
 
 // What products and attention fall back on.
 void activation(const Queue& queue, const KernelCall& call);

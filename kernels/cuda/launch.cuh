@@ -32,6 +32,13 @@ void launch_for(const Queue& queue, void (*kernel)(Parameters...), int64_t count
   launch(queue, kernel, ceil_div(count, kThreads), dim3(kThreads), arguments...);
 }
 
+/// For a kernel whose warps take rows in turn. It launches few enough that a round with no rows ends at once.
+template <class... Parameters, class... Arguments>
+void launch_warps(const Queue& queue, void (*kernel)(Parameters...), int64_t most_rows, const Arguments&... arguments) {
+  constexpr int64_t kMostWarps = 1 << 14;
+  launch_for(queue, kernel, std::min(most_rows, kMostWarps) * kWarp, arguments...);
+}
+
 /// Whole warps for a row of `packs`, up to `most` threads.
 inline unsigned threads_for(int64_t packs, int64_t most) {
   return static_cast<unsigned>(std::min(round_up(packs, kWarp), most));

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "kernels/cuda/status.hpp"
+#include "kernels/fp8.hpp"
 #include "kernels/products.hpp"
 
 // cuBLASLt is column-major, so it computes out' = rhs' * lhs': its A is the right operand, and its B the left.
@@ -26,9 +27,10 @@ Owned<Handle> create(Arguments... arguments) {
 
 Owned<cublasLtMatrixLayout_t> layout_of(const Tensor& tensor, int64_t rows, int64_t columns, bool transposed = false) {
   if (transposed) std::swap(rows, columns);
+  const DType dtype = tensor.type.dtype;
   return create<cublasLtMatrixLayout_t, cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy>(
-      tensor.type.dtype == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F, static_cast<uint64_t>(rows),
-      static_cast<uint64_t>(columns), tensor.stride(rows));
+      dtype == DType::kFP8 ? CUDA_R_8F_E4M3 : (dtype == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F),
+      static_cast<uint64_t>(rows), static_cast<uint64_t>(columns), tensor.stride(rows));
 }
 
 cublasLtEpilogue_t epilogue_of(Epilogue epilogue, bool has_bias) {
@@ -44,10 +46,11 @@ cublasLtEpilogue_t epilogue_of(Epilogue epilogue, bool has_bias) {
 /// One kind of product, as cuBLASLt has it described.
 class Matmul {
  public:
-  Matmul(cublasLtHandle_t handle, const KernelCall& call, const MatrixForm& form, int32_t multiprocessors)
+  Matmul(cublasLtHandle_t handle, const KernelCall& call, const MatrixForm& form, int32_t multiprocessors,
+         double capability)
       : handle_(handle),
-        epilogue_(call.op_as<Product>().epilogue()),
-        has_bias_(call.op_as<Product>().has_bias(call.inputs.size())),
+        epilogue_(product_in(call).epilogue()),
+        has_bias_(has_bias(call)),
         workspace_bytes_(call.workspace.type.bytes()),
         // Unlike CUBLAS_COMPUTE_32F_FAST_TF32, this never rounds fp32 operands.
         operation_(create<cublasLtMatmulDesc_t, cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy>(CUBLAS_COMPUTE_32F,
@@ -59,6 +62,7 @@ class Matmul {
     set(CUBLASLT_MATMUL_DESC_TRANSB, form.lhs_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(epilogue_, has_bias_));
     set(CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, multiprocessors);
+    if (is_fp8_product(call)) set_scale_modes(call.op_as<Fp8Product>().rhs_scales, capability);
     if (has_gelu()) set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, form.n);
     if (has_sums()) workspace_bytes_ = (workspace_bytes_ - call.outputs[1].type.bytes()) / 256 * 256;
     point_at(call);
@@ -86,7 +90,7 @@ class Matmul {
                                        preference.get(), wanted, results.data(), &found);
     // It calls some epilogues invalid, and others unsupported, where it lacks them.
     if (status != CUBLAS_STATUS_NOT_SUPPORTED &&
-        (status != CUBLAS_STATUS_INVALID_VALUE || epilogue_ == Epilogue::kNone))
+        (status != CUBLAS_STATUS_INVALID_VALUE || (epilogue_ == Epilogue::kNone && !has_bias_)))
       check_lt(status, "choosing an algorithm");
     std::vector<cublasLtMatmulAlgo_t> usable;
     for (int i = 0; i < found && status == CUBLAS_STATUS_SUCCESS; ++i) {
@@ -99,7 +103,7 @@ class Matmul {
     point_at(call);
     void* out = call.outputs[epilogue_ == Epilogue::kGelu ? 1 : 0].address.raw;
     const void* addend = call.addends[0].address.raw;
-    const float alpha = 1;
+    const float alpha = product_in(call).scale();
     const float beta = addend != nullptr ? 1 : 0;
     check_lt(cublasLtMatmul(handle_, operation_.get(), &alpha, call.inputs[1].address.raw, a_.get(),
                             call.inputs[0].address.raw, b_.get(), &beta, addend != nullptr ? addend : out, out_.get(),
@@ -119,7 +123,26 @@ class Matmul {
             .raw);
   }
 
+  void set_scale_modes([[maybe_unused]] Fp8Scales of_rhs, [[maybe_unused]] double capability) const {
+#if CUDART_VERSION >= 12090
+    const auto mode = [&](Fp8Scales scales) -> int32_t {
+      constexpr std::array kModes{CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F,
+                                  CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0};
+      return kModes.at(static_cast<size_t>(scale_layout(scales, capability)));
+    };
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, mode(of_rhs));
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, mode(Fp8Scales::kRuns));
+#else
+    refuse(
+        "train.precision = \"fp8\" needs a weft that was built with CUDA 12.9 or later; build it again, or use bf16");
+#endif
+  }
+
   void point_at(const KernelCall& call) const {
+    if (is_fp8_product(call)) {
+      set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, call.inputs.back().address.raw);
+      set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, call.inputs.end()[-2].address.raw);
+    }
     if (has_bias_) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.inputs[2].address.raw);
     if (has_sums()) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, sums_of(call));
     if (has_gelu()) {
@@ -158,12 +181,12 @@ uint32_t alignment_of(const KernelCall& call) {
 std::vector<Kernel> matmul_kernels(cublasLtHandle_t handle, const Queue& queue, const KernelCall& call, int choices,
                                    int multiprocessors) {
   const MatrixForm form = form_of(call);
-  const Epilogue epilogue = call.op_as<Product>().epilogue();
+  const Epilogue epilogue = product_in(call).epilogue();
   // The GELU's second matrix has no layout of its own, and needs rows of whole 16 bytes.
   if ((epilogue == Epilogue::kGelu || epilogue == Epilogue::kGeluGradient) &&
       (form.n % 8 != 0 || call.outputs[0].pitch.is_strided()))
     return {};
-  const auto matmul = std::make_shared<const Matmul>(handle, call, form, multiprocessors);
+  const auto matmul = std::make_shared<const Matmul>(handle, call, form, multiprocessors, queue.capability);
   std::vector<Kernel> kernels;
   for (const cublasLtMatmulAlgo_t& algorithm : matmul->algorithms(choices, alignment_of(call)))
     kernels.emplace_back(std::bind_front(&Matmul::run, matmul, queue, algorithm));

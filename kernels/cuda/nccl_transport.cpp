@@ -20,6 +20,7 @@ ncclDataType_t nccl_type(DType dtype) {
     case DType::kBF16: return ncclBfloat16;
     case DType::kF16: return ncclFloat16;
     case DType::kF64: return ncclFloat64;
+    case DType::kFP8: return ncclInt8;  // it is only ever gathered
     default: return ncclInt32;
   }
 }
@@ -64,7 +65,7 @@ class NcclTransport final : public Transport {
     ncclUniqueId id{};
     if (!ranks.empty() && ranks.front() == bootstrap_.rank) watchdog_.check(ncclGetUniqueId(&id), "forming a group");
     const std::vector<std::string> ids = bootstrap_.exchange({reinterpret_cast<const char*>(&id), sizeof id});
-    OpenGroup& group = groups_.emplace_back(OpenGroup{nullptr, count_of(ranks)});
+    OpenGroup& group = groups_.emplace_back(OpenGroup{nullptr, count_of(ranks), use});
     if (!ranks.empty()) {
       const auto place = static_cast<int>(std::ranges::find(ranks, bootstrap_.rank) - ranks.begin());
       std::memcpy(&id, ids.at(ranks.front()).data(), sizeof id);
@@ -77,7 +78,9 @@ class NcclTransport final : public Transport {
   }
 
   void collective(const CollectiveCall& call) override { queue(call, Stream::kCompute); }
-  void begin(const CollectiveCall& call, int /*handle*/) override { queue(call, Stream::kChunks); }
+  void begin(const CollectiveCall& call, int /*handle*/) override {
+    queue(call, groups_.at(call.group).use == GroupUse::kOverlap ? Stream::kOverlap : Stream::kChunks);
+  }
 
   int open_channel(int group, int64_t bytes) override {
     if (OwnedStream& stream = groups_.at(group).messages; !stream) stream = make_stream(Stream::kCommunication);
@@ -116,6 +119,7 @@ class NcclTransport final : public Transport {
   struct OpenGroup {
     ncclComm_t ranks;  ///< the watchdog's; null if this rank is not in it
     int size;
+    GroupUse use;
     OwnedStream messages = {nullptr, nullptr};  ///< of its own, since a stream runs one kernel at a time
   };
   struct Channel {
@@ -143,6 +147,15 @@ class NcclTransport final : public Transport {
       post(group, stream, true, to, call.input + offset, bytes);
       post(group, stream, false, from, call.output + offset, bytes);
     };
+    if (!call.parts.empty()) {
+      return together([&] {
+        for (int peer = 0; const UnevenPart& part : call.parts) {
+          if (part.sent > 0) post(group, stream, true, peer, call.input + part.sent_from, part.sent);
+          if (part.received > 0) post(group, stream, false, peer, call.output + part.received_at, part.received);
+          ++peer;
+        }
+      });
+    }
     switch (call.kind) {
       case CollectiveKind::kAllReduce:
         return watchdog_.check(ncclAllReduce(call.input.raw, call.output.raw, count, element, ncclSum, ranks, stream),

@@ -46,18 +46,18 @@ Kernel Products::fastest(const std::vector<Kernel>& kernels, const KernelCall& c
 }
 
 Kernel Products::in_two_kernels(const KernelCall& call, int multiprocessors) {
-  if (const Epilogue epilogue = call.op_as<Product>().epilogue(); epilogue != Epilogue::kNone) {
+  if (const Epilogue epilogue = product_in(call).epilogue(); epilogue != Epilogue::kNone) {
     const auto rest =
         epilogue == Epilogue::kGelu ? activation : (epilogue == Epilogue::kGeluGradient ? activation_grad : bias_grad);
     return one_after_the_other(kernel_for(split_epilogue(call)[0], multiprocessors), std::bind_front(rest, queue_));
   }
-  if (call.inputs.size() == 2) {
+  if (!has_bias(call)) {
     const MatrixForm form = form_of(call);
     fail("cuBLASLt has no algorithm for a {} x {} x {} product in {}; make the model's widths multiples of 8", form.m,
          form.n, form.k, to_string(call.inputs[0].type.dtype));
   }
   KernelCall plain = call;
-  plain.inputs.pop_back();
+  plain.inputs.erase(plain.inputs.begin() + 2);
   return [product = kernel_for(plain, multiprocessors), queue = queue_](const KernelCall& launch) {
     product(launch);
     add(queue, {launch.op, {launch.outputs[0], launch.inputs[2]}, launch.outputs, {}, {}, {}});
@@ -67,7 +67,7 @@ Kernel Products::in_two_kernels(const KernelCall& call, int multiprocessors) {
 /// An epilogue saves a small product a launch. For a large one it may be the slower, so it is taken only if timed.
 Kernel Products::choose(const KernelCall& call, int multiprocessors) {
   const MatrixForm form = form_of(call);
-  const bool has_epilogue = call.op_as<Product>().epilogue() != Epilogue::kNone;
+  const bool has_epilogue = product_in(call).epilogue() != Epilogue::kNone;
   const bool is_large =
       static_cast<double>(form.m * form.n) * static_cast<double>(form.k) >= kLeastTimedWork * multiprocessors_;
   if (is_large && has_epilogue && !may_time_) return in_two_kernels(call, multiprocessors);
@@ -85,7 +85,7 @@ Kernel Products::choose(const KernelCall& call, int multiprocessors) {
 Kernel Products::kernel_for(const KernelCall& call, int multiprocessors) {
   const MatrixForm form = form_of(call);
   const MatrixStrides strides = strides_of(call, form);
-  const std::array<int64_t, 15> kind{form.m,
+  const std::array<int64_t, 16> kind{form.m,
                                      form.n,
                                      form.k,
                                      form.lhs_transposed,
@@ -96,7 +96,8 @@ Kernel Products::kernel_for(const KernelCall& call, int multiprocessors) {
                                      size_of(call.inputs[0].type.dtype),
                                      size_of(call.outputs[0].type.dtype),
                                      std::ssize(call.inputs),
-                                     static_cast<int64_t>(call.op_as<Product>().epilogue()),
+                                     static_cast<int64_t>(product_in(call).epilogue()),
+                                     is_fp8_product(call) && call.op_as<Fp8Product>().rhs_scales == Fp8Scales::kBlocks,
                                      alignment_of(call),
                                      call.workspace.type.bytes(),
                                      multiprocessors};

@@ -32,7 +32,7 @@ class Products {
   bool may_time_;
   int multiprocessors_;
   CublasLt handle_;
-  std::map<std::array<int64_t, 15>, Kernel> kernels_;
+  std::map<std::array<int64_t, 16>, Kernel> kernels_;
   std::set<std::string> notices_;
 };
 

@@ -12,7 +12,7 @@ __global__ void signal_kernel(int32_t* word, int32_t value) {
 
 /// A kernel, since a copy would queue behind offload's, and asking for an event may wait for a blocked launch.
 void queue_signal(cudaStream_t stream, int32_t* word, int32_t value) {
-  launch({stream, nullptr}, signal_kernel, 1, dim3(kWarp), word, value);
+  launch({stream, nullptr, 0}, signal_kernel, 1, dim3(kWarp), word, value);
 }
 
 }  // namespace weft::cuda

@@ -11,8 +11,12 @@ __global__ void write_scalars_kernel(DeviceScalars scalars, DeviceScalars* out) 
 }  // namespace
 
 void write_scalars(const Queue& queue, const StepScalars& scalars) {
-  const DeviceScalars all{scalars.seed, scalars.step, scalars.loss_scale, static_cast<float>(scalars.lr),
-                          static_cast<float>(scalars.updates())};
+  const DeviceScalars all{scalars.seed,
+                          scalars.step,
+                          scalars.loss_scale,
+                          static_cast<float>(scalars.lr),
+                          static_cast<float>(scalars.updates()),
+                          scalars.token_scale};
   launch(queue, write_scalars_kernel, 1, dim3(kWarp), all, queue.scalars);
 }
 

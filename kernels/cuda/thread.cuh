@@ -17,6 +17,8 @@ inline constexpr unsigned kAllLanes = 0xffffffffU;
 
 __device__ inline int64_t thread_index() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 __device__ inline int lane_index() { return static_cast<int>(threadIdx.x % kWarp); }
+__device__ inline int64_t warp_index() { return thread_index() / kWarp; }
+__device__ inline int64_t warp_count() { return int64_t{gridDim.x} * blockDim.x / kWarp; }
 __device__ inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 /// N values in registers.

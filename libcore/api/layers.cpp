@@ -112,7 +112,8 @@ Tensor Layer::norm(const std::string& name, Tensor x, Norm kind, double epsilon)
 }
 
 Tensor Layer::attention(Tensor queries, Tensor keys, Tensor values, double scale, bool is_causal) {
-  return {state_->builder.attention(queries.id, keys.id, values.id, scale, 0, {is_causal})};
+  return {state_->builder.attention(queries.id, keys.id, values.id,
+                                    {.scale = static_cast<float>(scale), .mask = {is_causal}})};
 }
 
 Tensor Layer::dropout(const std::string& name, Tensor x, double probability) {

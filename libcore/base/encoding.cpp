@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/archive/iterators/binary_from_base64.hpp>
+#include <boost/archive/iterators/transform_width.hpp>
 
 #include "base/error.hpp"
 
@@ -163,6 +165,19 @@ std::string as_xml_text(std::string_view text) {
     }
   }
   return escaped;
+}
+
+std::optional<std::string> from_base64(std::string_view text) {
+  using namespace boost::archive::iterators;
+  using Bytes = transform_width<binary_from_base64<std::string_view::iterator>, 8, 6>;
+  for (int padding = 0; padding < 2 && text.ends_with('='); ++padding) text.remove_suffix(1);
+  std::string bytes(text.size() * 3 / 4, '\0');
+  try {
+    std::copy_n(Bytes(text.begin()), bytes.size(), bytes.begin());
+  } catch (const dataflow_exception&) {
+    return std::nullopt;
+  }
+  return bytes;
 }
 
 }  // namespace weft

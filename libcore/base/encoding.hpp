@@ -49,4 +49,7 @@ int64_t line_at(std::string_view text, size_t offset);
 /// Text that stays text in an element or an attribute of XML or HTML.
 std::string as_xml_text(std::string_view text);
 
+/// Nothing if it is not that.
+std::optional<std::string> from_base64(std::string_view text);
+
 }  // namespace weft

@@ -9,11 +9,12 @@ namespace weft {
 
 int64_t size_of(DType dtype) {
   if (dtype == DType::kF64) return 8;
+  if (dtype == DType::kFP8) return 1;
   return dtype == DType::kBF16 || dtype == DType::kF16 ? 2 : 4;
 }
 
 std::string_view to_string(DType dtype) {
-  constexpr std::array kNames{"fp32", "bf16", "fp16", "fp64", "int32"};
+  constexpr std::array kNames{"fp32", "bf16", "fp16", "fp64", "int32", "fp8"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 

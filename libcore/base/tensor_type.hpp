@@ -10,7 +10,7 @@
 
 namespace weft {
 
-enum class DType : uint8_t { kF32, kBF16, kF16, kF64, kI32 };
+enum class DType : uint8_t { kF32, kBF16, kF16, kF64, kI32, kFP8 };
 
 int64_t size_of(DType dtype);
 std::string_view to_string(DType dtype);

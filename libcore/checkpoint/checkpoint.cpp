@@ -63,6 +63,7 @@ std::string lay_out(const RunRecord& record, const std::vector<uint64_t>& checks
 }  // namespace
 
 uint64_t checkpoint_version(const RunRecord& record) {
+  if (!record.base.empty()) return 3;
   return std::ranges::all_of(record.tensors, has_usual_slots) ? 1 : 2;
 }
 
@@ -178,7 +179,7 @@ void Checkpoint::read_contents(const Hdf5File& file) {
   const int64_t size = file_.size();
   for (Storage& tensor : record_.tensors) {
     tensor.shape = file.shape(dataset_name(kMaster, tensor));
-    if (tensor.shape.empty() || tensor.shape.size() > 2 || product_of(tensor.shape) <= 0)
+    if (tensor.shape.empty() || tensor.shape.size() > kMostStoredDims || product_of(tensor.shape) <= 0)
       fail("{} is misshapen", tensor.name);
     if (product_of(tensor.shape) > size) fail("it is cut short");
   }

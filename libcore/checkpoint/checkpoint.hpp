@@ -13,9 +13,9 @@
 
 namespace weft {
 
-inline constexpr uint64_t kNewestCheckpointVersion = 2;
+inline constexpr uint64_t kNewestCheckpointVersion = 3;
 
-/// The oldest format that can hold the record: 1, unless a tensor has other state than AdamW's.
+/// The oldest format that can hold the record: 3 with a base, 2 if a tensor has other state than AdamW's, and else 1.
 uint64_t checkpoint_version(const RunRecord& record);
 
 /// Where the file has one kind of a tensor's state: kMaster, or one of its slots.

@@ -44,6 +44,7 @@ Exchange::Exchange(const World& world, const RankState& state, const Datasets& d
     }
   };
   for (const ParameterShard& shard : state.pp_rank().parameters) {
+    if (shard.parameter.is_of_base) continue;
     for (const Piece& piece : pieces_of(shard, state.program, state.rank)) {
       if (way == Way::kToFile && !piece.is_owned) continue;
       for (const size_t dataset : datasets.of(shard.parameter.storage)) add(shard, dataset, piece);

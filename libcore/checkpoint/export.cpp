@@ -6,30 +6,15 @@
 
 #include "base/atomic_file.hpp"
 #include "base/json.hpp"
+#include "checkpoint/base.hpp"
+#include "checkpoint/export_adapter.hpp"
 #include "checkpoint/export_folder.hpp"
+#include "checkpoint/run_folder.hpp"
+#include "hf/peft.hpp"
 #include "job/read.hpp"
 
 namespace weft {
 namespace {
-
-constexpr const char* kTokensKey = "weft_tokens";
-constexpr const char* kIndexName = "model.safetensors.index.json";
-
-std::vector<std::vector<NamedShape>> split_into_files(const std::vector<Storage>& tensors, DType dtype,
-                                                      int64_t shard_bytes) {
-  std::vector<std::vector<NamedShape>> files;
-  int64_t filled = 0;
-  for (const Storage& tensor : tensors) {
-    const int64_t bytes = product_of(tensor.shape) * size_of(dtype);
-    if (files.empty() || filled + bytes > shard_bytes) {
-      files.emplace_back();
-      filled = 0;
-    }
-    files.back().push_back({tensor.name, tensor.shape});
-    filled += bytes;
-  }
-  return files;
-}
 
 nlohmann::json object_among(const FileTexts& files, const std::string& name) {
   const auto object = files.contains(name) ? parse_json<nlohmann::json>(files.at(name), name) : nlohmann::json();
@@ -85,13 +70,9 @@ void state_context(const RunRecord& record, const ModelSpec& model, int64_t trai
 /// All but the weights and their index.
 FileTexts describing_files(const Checkpoint& checkpoint, const Job& job, DType dtype) {
   const RunRecord& record = checkpoint.record();
-  FileTexts files = record.files;
+  FileTexts files = files_of(record);
   const Config given(record.config, checkpoint.path().string());
-  if (given.is_layer_file()) {
-    files[kLayerFileName] = given.words("text");
-    return files;
-  }
-  files["config.json"] = record.config;
+  if (given.is_layer_file()) return files;
   amend(files, "config.json", [&](nlohmann::json& config) {
     const std::map<DType, std::string> names{
         {DType::kF32, "float32"}, {DType::kBF16, "bfloat16"}, {DType::kF16, "float16"}};
@@ -99,6 +80,7 @@ FileTexts describing_files(const Checkpoint& checkpoint, const Job& job, DType d
     if (config.contains("torch_dtype")) config["torch_dtype"] = names.at(dtype);
   });
   const ModelSpec model = describe_model(given);
+  if (model.task.facts().has_source || model.task.reads_images()) return files;
   if (model.task.facts().writes_text) state_stop_tokens(record, files);
   state_context(record, model, std::max(record.context, job.data.seq_len.value_or(1)), files);
   return files;
@@ -137,48 +119,55 @@ Ids stop_tokens_of(const RunRecord& record) {
   return stops;
 }
 
-std::vector<std::string> export_model(const Checkpoint& checkpoint, const Path& folder, DType dtype,
-                                      int64_t shard_bytes, bool force) {
-  const Job job = parse_job(checkpoint.record().job, "the checkpoint's job");
-  FileTexts files = describing_files(checkpoint, job, dtype);
-  const auto shards = split_into_files(checkpoint.record().tensors, dtype, shard_bytes);
-  std::vector<std::string> names;
-  nlohmann::json weight_map;
-  int64_t total_bytes = 0;
-  for (const std::vector<NamedShape>& shard : shards) {
-    names.push_back(shards.size() == 1
-                        ? "model.safetensors"
-                        : fmt::format("model-{:05}-of-{:05}.safetensors", names.size() + 1, shards.size()));
-    for (const NamedShape& tensor : shard) {
-      weight_map[tensor.name] = names.back();
-      total_bytes += product_of(tensor.shape) * size_of(dtype);
-    }
-  }
-  if (shards.size() > 1)
-    files[kIndexName] =
-        nlohmann::json{{"metadata", {{"total_size", total_bytes}}}, {"weight_map", weight_map}}.dump(2) + "\n";
-  for (const auto& [name, content] : files) names.push_back(name);
-
+std::vector<std::string> export_model(const std::shared_ptr<const Checkpoint>& checkpoint, const Path& folder,
+                                      const ExportOptions& options) {
+  const RunRecord& record = checkpoint->record();
+  const Job job = parse_job(record.job, "the checkpoint's job");
+  const bool has_adapter = job.lora.rank > 0;
+  if (options.only_adapter && !has_adapter)
+    refuse("{}: has no adapter; train with lora.rank, or remove --adapter", checkpoint->path().string());
   std::vector<Input> inputs = inputs_of(job);
-  inputs.insert(
-      inputs.end(),
-      {{"model.path", job.model.path}, {"model.tokenizer", job.model.tokenizer}, {"checkpoint", checkpoint.path()}});
-  OutputGuard guard(std::move(inputs), force);
-  ExportFolder target(folder, names, guard);
-  for (size_t i = 0; i < shards.size(); ++i) {
-    const auto produce = [&](const NamedShape& tensor, const ValueSink& sink) {
-      checkpoint.stream(kMaster, {tensor.name, tensor.shape}, [&](std::span<const float> values) {
-        if (dtype == DType::kF16) check_fits_fp16(checkpoint, tensor, values);
-        sink(values);
-      });
-    };
-    write_safetensors(
-        target.aside() / names[i], shards[i], dtype, produce,
-        {{kExportListKey, export_list(files)}, {kTokensKey, checkpoint.record().tokens_are_bytes ? "bytes" : "ids"}});
+  inputs.insert(inputs.end(), {{"model.path", job.model.path},
+                               {"model.tokenizer", job.model.tokenizer},
+                               {"lora.from", job.lora.from},
+                               {"base", base_folder_of(checkpoint->path())},
+                               {"checkpoint", checkpoint->path()}});
+  OutputGuard guard(std::move(inputs), options.force);
+
+  ModelFolder exported{describing_files(*checkpoint, job, options.dtype),
+                       {},
+                       {},
+                       options.dtype,
+                       record.tokens_are_bytes,
+                       options.shard_bytes};
+  std::vector<Storage> tensors = record.tensors;
+  PieceReader merged;
+  if (options.only_adapter) {
+    for (const char* name : {"config.json", kLayerFileName}) exported.files.erase(name);
+    exported.files[kAdapterConfigName] = adapter_config_of(*checkpoint, job);
+  } else if (has_adapter) {
+    const RunWeights weights(checkpoint);
+    checkpoint->verify(Contents::kWeights);
+    weights.verify_base();
+    tensors = weights.merged_tensors();
+    merged = weights.merged();
   }
-  for (const auto& [name, content] : files) write_atomically(target.aside() / name, content);
-  target.put_in_place(files.contains(kLayerFileName) ? kLayerFileName : "config.json");
-  return names;
+  std::map<std::string, Storage> by_name;
+  for (const Storage& tensor : tensors) {
+    exported.tensors.push_back(
+        {options.only_adapter ? std::string(kPeftPrefix) + name_in_memory(tensor.name) : tensor.name, tensor.shape});
+    by_name[exported.tensors.back().name] = tensor;
+  }
+  exported.produce = [&](const NamedShape& named, const ValueSink& sink) {
+    const Storage& tensor = by_name.at(named.name);
+    const ValueSink checking = [&](std::span<const float> values) {
+      if (options.dtype == DType::kF16) check_fits_fp16(*checkpoint, named, values);
+      sink(values);
+    };
+    if (!merged) return checkpoint->stream(kMaster, tensor, checking);
+    stream_tensor({tensor.name, {}, tensor, {}}, merged, checking);
+  };
+  return std::move(exported).write(folder, guard);
 }
 
 }  // namespace weft

@@ -11,6 +11,7 @@
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "hf/config.hpp"
+#include "hf/peft.hpp"
 #include "hf/safetensors.hpp"
 #include "tokenizer/tokenizer.hpp"
 
@@ -30,7 +31,8 @@ std::vector<Path> entries_of(const Path& folder) {
 }
 
 bool holds_weights(const std::string& name) {
-  return name == "model.safetensors" || (name.starts_with("model-0") && name.ends_with(".safetensors"));
+  return name == "model.safetensors" || name == kAdapterWeightsName ||
+         (name.starts_with("model-0") && name.ends_with(".safetensors"));
 }
 
 /// The files that earlier exports wrote there, and that nobody has changed since.
@@ -92,7 +94,7 @@ ExportFolder::ExportFolder(const Path& folder, const std::vector<std::string>& n
   const bool has_other_model = std::ranges::any_of(entries, is_foreign);
   for (const Path& file : entries) {
     const std::string name = file.filename().string();
-    if (holds_weights(name) || name == "model.safetensors.index.json" ||
+    if (holds_weights(name) || name == "model.safetensors.index.json" || name == kAdapterConfigName ||
         (has_other_model && std::ranges::count(kCompanionNames, name) > 0))
       replaced_.insert(name);
   }

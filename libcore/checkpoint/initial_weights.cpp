@@ -2,58 +2,32 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <numbers>
 #include <set>
 
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
+#include "model/stored_names.hpp"
 
 namespace weft {
 namespace {
 
 constexpr const char* kHeadName = "lm_head.weight";
 
-/// Masks and tables that older checkpoints store, but that are not weights.
+/// Masks and tables that older checkpoints store, but that are not weights; and what a T5 stores twice or never uses.
 bool is_buffer(const std::string& name) {
   return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") || name.ends_with(".inv_freq") ||
-         name.ends_with(".position_ids");
-}
-
-/// Published weights may lack the base model's prefix, or call a norm's weight and bias gamma and beta.
-SafeTensors::iterator find_stored(SafeTensors& stored, const std::string& name, const ModelSpec& model) {
-  std::vector<std::string> spellings{name};
-  if (name.ends_with("LayerNorm.weight")) spellings.push_back(name.substr(0, name.rfind('.')) + ".gamma");
-  if (name.ends_with("LayerNorm.bias")) spellings.push_back(name.substr(0, name.rfind('.')) + ".beta");
-  for (const std::string& spelling : spellings) {
-    auto found = stored.find(spelling);
-    if (found == stored.end() && name.starts_with(model.base_prefix))
-      found = stored.find(spelling.substr(model.base_prefix.size()));
-    if (found != stored.end()) return found;
-  }
-  return stored.end();
+         name.ends_with(".position_ids") || name.ends_with(kBatchCounter) ||
+         name.ends_with("coder.embed_tokens.weight") ||
+         name.ends_with("EncDecAttention.relative_attention_bias.weight");
 }
 
 std::string first_few(std::span<const std::string> names) {
   constexpr size_t kMost = 8;
   return names.size() <= kMost ? join(names, ", ")
                                : fmt::format("{} and {} more", join(names.first(kMost), ", "), names.size() - kMost);
-}
-
-/// The tensors of each head of which the weights have none that fits.
-std::set<std::string> new_heads(SafeTensors& stored, const ModelSpec& model, const std::vector<Storage>& tensors) {
-  std::set<std::string> names;
-  for (const std::string& prefix : model.head_prefixes) {
-    std::set<std::string> own;
-    bool has_any = false;
-    for (const Storage& wanted : tensors) {
-      if (!wanted.name.starts_with(prefix)) continue;
-      own.insert(wanted.name);
-      const auto found = find_stored(stored, wanted.name, model);
-      has_any = has_any || (found != stored.end() && found->second.shape == wanted.shape);
-    }
-    if (!has_any) names.merge(own);
-  }
-  return names;
 }
 
 }  // namespace
@@ -68,7 +42,9 @@ PieceReader random_weights(uint64_t seed) {
       for (int64_t done = 0; done < count; done += kRun)
         draw_normals(key, position + done, std::min(kRun, count - done), &values[at + done]);
     });
-    for (float& value : values) value = initial.mean + initial.deviation * value;
+    for (float& value : values)
+      value = initial.mean +
+              initial.deviation * (initial.is_uniform ? std::erf(value / std::numbers::sqrt2_v<float>) : value);
     const Interval& rows = piece.region.rows;
     if (initial.zero_row >= rows.first && initial.zero_row < rows.first + rows.count) {
       const int64_t width = std::ssize(values) / rows.count;
@@ -79,6 +55,7 @@ PieceReader random_weights(uint64_t seed) {
 
 PieceReader pretrained_weights(SafeTensors stored, const Path& folder, const ModelSpec& model,
                                const std::vector<Storage>& tensors, uint64_t seed, std::vector<std::string>& notices) {
+  stack_experts(stored, tensors, model);
   const std::set<std::string> fresh = new_heads(stored, model, tensors);
   if (!fresh.empty()) {
     notices.push_back(fmt::format("{}: the weights have no such head, so these start from random values: {}",
@@ -93,19 +70,13 @@ PieceReader pretrained_weights(SafeTensors stored, const Path& folder, const Mod
     const bool is_tied_embedding =
         &wanted == &tensors.front() && std::ranges::count(tensors, kHeadName, &Storage::name) == 0;
     if (found == stored.end() && is_tied_embedding) found = stored.find(kHeadName);
+    if (found == stored.end() && wanted.name == "shared.weight") found = stored.find("encoder.embed_tokens.weight");
     if (found == stored.end()) {
       missing.push_back(wanted.name);
       continue;
     }
     const SafeTensor& tensor = found->second;
-    if (tensor.shape != wanted.shape) {
-      refuse("{}: {} has shape {}, but the model has {}; use the config or layer file that it was saved with",
-             tensor.file->path().string(), wanted.name, excerpt(to_string(tensor.shape)), to_string(wanted.shape));
-    }
-    if (!tensor.dtype) {
-      refuse("{}: {} is {}; use weights in F32, BF16 or F16", tensor.file->path().string(), wanted.name,
-             excerpt(tensor.dtype_name));
-    }
+    check_stored(tensor, wanted, "use the config or layer file that it was saved with");
     matched[wanted.name] = tensor;
     stored.erase(found);
   }
@@ -119,10 +90,14 @@ PieceReader pretrained_weights(SafeTensors stored, const Path& folder, const Mod
     notices.push_back(fmt::format("{}: the model does not use {} of the weights: {}", folder.string(),
                                   counted(std::ssize(stored), "tensor"), first_few(unused)));
   }
-  return [matched = std::move(matched), random = random_weights(seed)](const Parameter& parameter, const Piece& piece,
-                                                                       std::span<float> values) {
-    if (!matched.contains(parameter.storage.name)) return random(parameter, piece, values);
-    const SafeTensor& tensor = matched.at(parameter.storage.name);
+  return weights_among(std::move(matched), random_weights(seed));
+}
+
+PieceReader weights_among(SafeTensors tensors, PieceReader others) {
+  return [tensors = std::move(tensors), others = std::move(others)](const Parameter& parameter, const Piece& piece,
+                                                                    std::span<float> values) {
+    if (!tensors.contains(parameter.storage.name)) return others(parameter, piece, values);
+    const SafeTensor& tensor = tensors.at(parameter.storage.name);
     for_each_run(parameter.storage, piece.region,
                  [&](int64_t position, int64_t at, int64_t count) { tensor.read(position, count, &values[at]); });
   };
@@ -146,6 +121,16 @@ uint64_t weights_checksum(const SafeTensors& stored) {
     }
   }
   return sum | 1;
+}
+
+uint64_t starting_weights_checksum(const Path& model, Unreadable unreadable) {
+  try {
+    const std::optional<SafeTensors> stored = is_present(model) ? open_model_weights(model) : std::nullopt;
+    return stored ? weights_checksum(*stored) : 0;
+  } catch (const InputError&) {
+    if (unreadable == Unreadable::kIsRefused) throw;
+    return 0;
+  }
 }
 
 }  // namespace weft

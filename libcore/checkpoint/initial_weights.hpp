@@ -17,8 +17,16 @@ PieceReader random_weights(uint64_t seed);
 PieceReader pretrained_weights(SafeTensors stored, const Path& folder, const ModelSpec& model,
                                const std::vector<Storage>& tensors, uint64_t seed, std::vector<std::string>& notices);
 
+/// Reads a tensor from those, if they have one of its very name.
+PieceReader weights_among(SafeTensors tensors, PieceReader others);
+
 /// Tells one model's weights from another's, whatever their files are called: by all the values of a small model, and
 /// by samples of each tensor of a large one. Never 0.
 uint64_t weights_checksum(const SafeTensors& stored);
+
+enum class Unreadable : uint8_t { kIsRefused, kCountsAsNone };
+
+/// Of model.path's weights; 0 without any.
+uint64_t starting_weights_checksum(const Path& model, Unreadable unreadable = Unreadable::kIsRefused);
 
 }  // namespace weft

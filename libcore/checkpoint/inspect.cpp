@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/random.hpp"
 #include "base/text.hpp"
 #include "checkpoint/run_folder.hpp"
 #include "job/keys.hpp"
@@ -66,6 +67,12 @@ void diff_records(const RunRecord& first, const RunRecord& second, Report& repor
     report.json["settings"][name] = {a, b};
   };
   add("step", std::to_string(first.step), std::to_string(second.step));
+  const auto base_of = [](const RunRecord& record) {
+    uint64_t sum = 0;
+    for (const BaseTensor& tensor : record.base) sum = fold(sum, tensor.checksum);
+    return record.base.empty() ? "none" : fmt::format("{:016x}", sum);
+  };
+  add("base", base_of(first), base_of(second));
   add("rows_taken", std::to_string(first.rows_taken), std::to_string(second.rows_taken));
   const auto theirs = settings_of(parse_job(second.job, "the second checkpoint's job"));
   for (const auto& [key, value] : settings_of(parse_job(first.job, "the first checkpoint's job")))
@@ -161,7 +168,7 @@ Report diff_report(const Checkpoint& first, const Checkpoint& second) {
     }
   }
   report.json["same"] = report.json["tensors"].empty() && !report.json["settings"].contains("step") &&
-                        !report.json["settings"].contains("rows_taken");
+                        !report.json["settings"].contains("rows_taken") && !report.json["settings"].contains("base");
   if (table.size() > 1) report.text += aligned(table);
   if (report.json["tensors"].empty()) report.text += "every tensor is the same, bit for bit\n";
   return report;

@@ -30,6 +30,18 @@ std::vector<Interval> flatten(const Shape& global, const Shape& local, const Sha
   return intervals;
 }
 
+/// The stored rows of a shard.
+std::vector<Interval> rows_of(const Storage& storage, const Shape& global, const Shape& local, const Shape& origin) {
+  if (storage.row_stride == 0) return flatten(global, local, origin, 0, storage.row_dims, storage.first_row);
+  std::vector<Interval> rows;
+  for (int64_t entry = origin[0]; entry < origin[0] + local[0]; ++entry) {
+    std::ranges::copy(
+        flatten(global, local, origin, 1, storage.row_dims, storage.first_row + entry * storage.row_stride),
+        std::back_inserter(rows));
+  }
+  return rows;
+}
+
 std::vector<Piece> cut(const std::vector<Interval>& rows, const std::vector<Interval>& columns, int64_t stored_rows) {
   const int64_t width = Region{{0, 1}, columns}.elements();
   const int64_t most_rows = std::max<int64_t>(1, kPieceElements / width);
@@ -98,7 +110,7 @@ Pitch pitch_of(const ParameterShard& shard, const Piece& piece) {
 }
 
 Spot spot_of(const Operand& operand, const RankState& state) {
-  return {state.pp_rank().offset_of(operand) + state.program.zero_place(state.rank) * operand.place_bytes,
+  return {state.pp_rank().offset_of(operand) + state.program.own_offset(operand, state.rank),
           state.pp_rank().is_stored(operand)};
 }
 
@@ -129,9 +141,9 @@ std::vector<Piece> pieces_of(const ParameterShard& shard, const Program& program
   const Shape& local = shard.weight.type.shape;
   const Shape origin = shard_origin(local, shard.weight.spec, mesh, rank);
   const int64_t part = chunk.weight.type.elements();
-  const int data_place = mesh.coordinate(rank, mesh.zero_axes());
+  const int data_place = mesh.coordinate(rank, mesh.zero_axes()) / chunk.stride;
   std::vector<Piece> pieces = clipped(
-      cut(flatten(global, local, origin, 0, storage.row_dims, storage.first_row),
+      cut(rows_of(storage, global, local, origin),
           flatten(global, local, origin, storage.row_dims, global.size(), storage.first_column), storage.rows()),
       {data_place % chunk.shards * part - shard.first, part}, shard.weight.pitch);
   // Replicas take turns, so that all of them share in a save.
@@ -219,15 +231,29 @@ void RankState::write(const ParameterShard& shard, StateKind kind, const Piece& 
     write_operand(*this, chunk.weight, pitch_of(shard, piece), piece, values);
 }
 
-void fill_state(const RankState& state, StateKind kind, const PieceReader& read) {
+void fill_state(const RankState& state, StateKind kind, const PieceReader& read, Parameters which) {
   std::vector<float> values;
   for (const ParameterShard& shard : state.pp_rank().parameters) {
+    if (which == Parameters::kOfBase && !shard.parameter.is_of_base) continue;
     for (const Piece& piece : pieces_of(shard, state.program, state.rank)) {
       values.resize(piece.region.elements());
       read(shard.parameter, piece, values);
       state.write(shard, kind, piece, values);
     }
   }
+}
+
+uint64_t stream_tensor(const Parameter& parameter, const PieceReader& read,
+                       const std::function<void(std::span<const float>)>& sink) {
+  std::vector<float> values;
+  uint64_t sum = 0;
+  for (const Piece& piece : pieces_of(parameter.storage)) {
+    values.resize(piece.region.elements());
+    read(parameter, piece, values);
+    sum += checksum(parameter.storage, piece.region, values);
+    sink(values);
+  }
+  return sum;
 }
 
 }  // namespace weft

@@ -70,7 +70,14 @@ struct RankState {
 /// Gives the values of one piece of a parameter.
 using PieceReader = std::function<void(const Parameter&, const Piece&, std::span<float>)>;
 
+enum class Parameters : uint8_t { kAll, kOfBase };
+
 /// Fills one kind of state on this rank.
-void fill_state(const RankState& state, StateKind kind, const PieceReader& read);
+void fill_state(const RankState& state, StateKind kind, const PieceReader& read, Parameters which = Parameters::kAll);
+
+/// Gives a whole tensor's values to the sink, and returns their checksum. Only the parameter's Storage and Initial
+/// count.
+uint64_t stream_tensor(const Parameter& parameter, const PieceReader& read,
+                       const std::function<void(std::span<const float>)>& sink);
 
 }  // namespace weft

@@ -33,6 +33,18 @@ bool is_run_job(const Path& run, const Path& job_file) {
 
 Path checkpoints_folder(const Path& run) { return run / kFolder; }
 
+Path base_folder(const Path& run) { return run / "base-weights"; }
+
+Path base_folder_of(const Path& checkpoint) {
+  for (const Path& file :
+       {std::filesystem::absolute(checkpoint).lexically_normal(), std::filesystem::weakly_canonical(checkpoint)}) {
+    const Path folder = file.parent_path();
+    if (folder.filename() == kFolder) return base_folder(folder.parent_path());
+    if (is_present(base_folder(folder))) return base_folder(folder);
+  }
+  return base_folder(checkpoint.parent_path());
+}
+
 Path checkpoint_path(const Path& run, int64_t step) { return run / kFolder / fmt::format("{}{:08}.h5", kPrefix, step); }
 
 std::vector<int64_t> checkpoint_steps(const Path& run) {

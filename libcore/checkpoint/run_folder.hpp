@@ -14,6 +14,9 @@ inline constexpr const char* kLayoutName = "layout.json";
 inline constexpr const char* kSolvedPolicyName = "solved-policy.toml";
 
 Path checkpoints_folder(const Path& run);
+Path base_folder(const Path& run);
+/// That of the checkpoint's run, or else one beside a checkpoint that was copied out of its run.
+Path base_folder_of(const Path& checkpoint);
 Path checkpoint_path(const Path& run, int64_t step);
 
 /// The steps of the run's complete checkpoints, ascending.

@@ -15,6 +15,7 @@ void for_each_number(Record& record, const Visit& visit) {
   visit("first_step", record.first_step);
   visit("first_row", record.first_row);
   visit("weights_checksum", record.weights_checksum);
+  visit("adapter_checksum", record.adapter_checksum);
   visit("rows_checksum", record.rows_checksum);
   visit("origin_step", record.origin_step);
   visit("origin_checksum", record.origin_checksum);
@@ -73,6 +74,8 @@ std::string to_json(const RunRecord& record) {
   for (const Storage& tensor : record.tensors) {
     if (!has_usual_slots(tensor)) json["slots"][tensor.name] = tensor.slots;
   }
+  for (const auto& [name, checksum, is_in_by_out] : record.base)
+    json["base"].push_back({{"name", name}, {"checksum", checksum}, {"in_by_out", is_in_by_out}});
   if (record.tokens_taken) json["tokens_taken"] = *record.tokens_taken;
   for_each_number(record, writing(json));
   for (const SourcePlace& source : record.data_place.sources)
@@ -101,6 +104,8 @@ RunRecord parse_run_record(const std::string& text) {
   for (const std::string& name : json.at("files").get<std::vector<std::string>>()) {
     if (is_companion_name(name)) record.files[name] = "";
   }
+  for (const Json& tensor : json.value("base", Json::array()))
+    record.base.push_back({tensor.at("name"), tensor.at("checksum"), tensor.at("in_by_out")});
   const auto slots = json.value("slots", std::map<std::string, std::vector<std::string>>());
   for (const std::string& name : json.at("tensors").get<std::vector<std::string>>()) {
     record.tensors.push_back({name, {}});

@@ -18,6 +18,13 @@ struct BestCheckpoint {
   uint64_t held_out = 0;  ///< a checksum of the rows that the loss is on
 };
 
+/// A tensor that a run keeps once, outside its checkpoints.
+struct BaseTensor {
+  std::string name;
+  uint64_t checksum = 0;
+  bool is_in_by_out = false;
+};
+
 /// All that a checkpoint holds besides tensors.
 struct RunRecord {
   int64_t step = 0;
@@ -44,6 +51,8 @@ struct RunRecord {
   int64_t context = 0;   ///< the longest data.seq_len that it has had
   Ids stop_tokens = {};  ///< that its documents and answers ended in
   BestCheckpoint best = {};
+  std::vector<BaseTensor> base = {};
+  uint64_t adapter_checksum = 0;  ///< of lora.from's weights
 };
 
 /// Whether its state is AdamW's two moments, as that of every tensor is in format 1.

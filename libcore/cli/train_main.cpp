@@ -10,7 +10,7 @@
 #include "job/keys.hpp"
 #include "launch/agreement.hpp"
 #include "supervise/failure.hpp"
-#include "train/evaluation.hpp"
+#include "train/evaluate_only.hpp"
 #include "train/trace.hpp"
 #include "train/trainer.hpp"
 
@@ -18,24 +18,24 @@ namespace weft {
 namespace {
 
 Usage train_usage() {
-  return {
-      "weft-train",
-      "Usage: [mpirun -np N] weft-train JOB.toml [--section.key VALUE]...\n\n"
-      "Trains a transformer over the launched ranks. If output.dir holds a checkpoint, the same command resumes.",
-      "  weft-train job.toml --train.steps 200\n"
-      "  mpirun -np 8 --bind-to none weft-train job.toml --parallel.tp 2 --parallel.pp 2\n"
-      "  mpirun -np 8 --bind-to none weft-train job.toml --auto\n"
-      "  weft-train --model.path jobs/models/byte-llama --data.train book.txt --output.dir runs/book\n",
-      {{"auto", "", "Search for the fastest layout that fits, keeping the keys that the job sets"},
-       {"cluster", "FILE", "For --auto and parallel.policy = auto: a profile [a quick measurement]"},
-       {"eval-only", "", "Train nothing: evaluate the run's newest checkpoint, or else the model, on data.eval"},
-       {"predictions", "FILE", "For --eval-only with a classifier [predictions.jsonl in output.dir]"},
-       {"dump", "DIR", "Write each compiler pass's output there, as text"},
-       {"profile", "", "End with the first rank's time by op, and each op's FLOP/s or bytes/s"},
-       {"trace", "FILE", "Write three steps of all ranks there, for ui.perfetto.dev"},
-       {"resolve", "", "Train nothing: read the data, and print the steps, seq_len and labels that it gives, as JSON"},
-       {"reference", "", "Print the reference of job keys, as Markdown"}},
-      true};
+  return {"weft-train",
+          "Usage: [mpirun -np N] weft-train JOB.toml [--section.key VALUE]...\n\n"
+          "Trains a transformer over the launched ranks. If output.dir holds a checkpoint, the same command resumes.",
+          "  weft-train job.toml --train.steps 200\n"
+          "  mpirun -np 8 --bind-to none weft-train job.toml --parallel.tp 2 --parallel.pp 2\n"
+          "  mpirun -np 8 --bind-to none weft-train job.toml --auto\n"
+          "  weft-train --model.path jobs/models/byte-llama --data.train book.txt --output.dir runs/book\n",
+          {{"auto", "", "Search for the fastest layout that fits, keeping the keys that the job sets"},
+           {"cluster", "FILE", "For --auto and parallel.policy = auto: a profile [a quick measurement]"},
+           {"eval-only", "", "Train nothing: evaluate the run's newest checkpoint, or else the model, on data.eval"},
+           {"predictions", "FILE",
+            "For --eval-only: each row's label or log-likelihoods [for a classifier, predictions.jsonl in output.dir]"},
+           {"dump", "DIR", "Write each compiler pass's output there, as text"},
+           {"profile", "", "End with the first rank's time by op, and each op's FLOP/s or bytes/s"},
+           {"trace", "FILE", "Write three steps of all ranks there, for ui.perfetto.dev"},
+           {"resolve", "", "Train nothing: read the data, and print the settings that it gives, as JSON"},
+           {"reference", "", "Print the reference of job keys, as Markdown"}},
+          true};
 }
 
 Json to_json(const Job& job, const TrainingResult& result) {
@@ -87,8 +87,7 @@ std::string report(const EvaluationResult& result, bool as_json) {
   if (found.targets > 0) {
     json["loss"] = json["eval_loss"] = found.loss;
     text += fmt::format("\nloss {:.6f}", found.loss);
-    for (const auto& [name, score] :
-         found.scores.empty() ? Scores{{"perplexity", std::exp(found.loss)}} : found.scores) {
+    for (const auto& [name, score] : found.scores) {
       json[name] = score;
       text += fmt::format("  {} {:.4f}", name, score);
     }
@@ -96,6 +95,11 @@ std::string report(const EvaluationResult& result, bool as_json) {
   for (const auto& [source, loss] : found.losses) {
     json["eval_losses"][source] = loss;
     text += fmt::format("\nloss {:.6f}  on {}", loss, source);
+  }
+  for (const auto& [source, scores] : found.accuracies) {
+    json["eval_accuracies"][source] = scores;
+    text += fmt::format("\naccuracy {:.4f}  accuracy_norm {:.4f}  on {}", scores.at("accuracy"),
+                        scores.at("accuracy_norm"), source);
   }
   if (!result.predictions.empty())
     text += "\npredictions are in " + (json["predictions"] = result.predictions.string()).get<std::string>();
@@ -115,9 +119,20 @@ void print_resolved(const Arguments& arguments, const LayerTypes& types) {
   const Job given = job_in(arguments, JobUse::kPlanning);
   if (given.data.train.empty()) given.reject("data.train", "is not set; name the rows to train on");
   const Job job = resolve_by_data(given, types);
-  fmt::print("{}\n", dump_json({{"steps", job.train.steps - job.train.first_step},
-                                {"seq_len", job.data.seq_len.value()},
-                                {"labels", job.model.label_names}}));
+  const Job::Lora& lora = job.lora;
+  const Json adapter = lora.is_inherited ? Json{{"rank", lora.rank},
+                                                {"alpha", lora.alpha},
+                                                {"dropout", lora.dropout},
+                                                {"targets", lora.targets},
+                                                {"modules_to_save", lora.modules_to_save},
+                                                {"starts_trained", lora.starts_trained}}
+                                         : Json();
+  fmt::print("{}\n",
+             dump_json({{"steps", job.train.steps - job.train.first_step},
+                        {"seq_len", job.data.seq_len.value()},
+                        {"labels", job.model.label_names},
+                        {"objective", job.train.objective != nullptr ? job.train.objective->facts.name : "auto"},
+                        {"adapter", adapter}}));
 }
 
 /// What the command line asks for.

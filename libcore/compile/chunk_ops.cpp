@@ -3,13 +3,14 @@
 #include <algorithm>
 
 #include "graph/ops/add.hpp"
+#include "graph/ops/fp8.hpp"
 #include "graph/ops/sum_squares.hpp"
 
 namespace weft {
 namespace {
 
 Collective over_shards(CollectiveKind kind, const Chunk& chunk, Operand input, Operand output, Program& program) {
-  const int group = program.group({{}, {}, {chunk.shards, 1}, true});
+  const int group = program.group({{}, {}, chunk.sharers(), true});
   const char* purpose = kind == CollectiveKind::kAllGather ? "weights" : "gradients";
   return {kind, group, std::move(input), std::move(output), purpose};
 }
@@ -24,7 +25,8 @@ void complete_gradients(const Chunk& chunk, const ChunkPlan& plan, const Operand
   Group keepers{plan.partial, plan.pp_ranks, {}, plan.pp_ranks.empty()};
   if (chunk.shards > 1) {
     keepers.axes = without(plan.partial, mesh.zero_axes());
-    keepers.part = {mesh.size(mesh.zero_axes()) / chunk.shards, chunk.shards};
+    const int span = chunk.shards * chunk.stride;
+    keepers.part = {mesh.size(mesh.zero_axes()) / span, span};
   }
   if (!keepers.is_lone())
     list.emplace_back(Collective{CollectiveKind::kAllReduce, program.group(keepers), gradient, gradient, "gradients"});
@@ -42,8 +44,13 @@ InstructionList fetch_weights(const Chunk& chunk, Program& program, const Pipeli
     own = chunk.own_part(chunk.whole_weights);
     list.emplace_back(Copy{chunk.weight, own});
   }
-  if (chunk.shards > 1)
-    list.emplace_back(over_shards(CollectiveKind::kAllGather, chunk, own, chunk.whole_weights, program));
+  if (chunk.packed.present()) {
+    own = chunk.own_part(chunk.packed);
+    list.emplace_back(Compute{std::make_shared<PackFp8>(), {chunk.weight}, {own}});
+  }
+  const Operand& whole = chunk.packed.present() ? chunk.packed : chunk.whole_weights;
+  if (chunk.shards > 1) list.emplace_back(over_shards(CollectiveKind::kAllGather, chunk, own, whole, program));
+  list.insert(list.end(), chunk.quantizing.begin(), chunk.quantizing.end());
   return list;
 }
 

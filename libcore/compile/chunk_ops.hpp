@@ -6,7 +6,7 @@
 
 namespace weft {
 
-/// Makes the chunk's weights whole on this rank. Empty if they always are.
+/// Makes the chunk's weights whole on this rank, unless they always are, and rounds those that it keeps in fp8.
 InstructionList fetch_weights(const Chunk& chunk, Program& program, const PipelineRank& pp_rank);
 
 /// Zeroes what the passes will not write of the chunk's whole gradients: the other parameters and, in a block that

@@ -24,10 +24,10 @@ void add_chunk_buffers(const ChunkPlan& wanted, const TensorType& whole, const O
       add("weights", wanted.pools_weights ? Pool::kWeightBlocks : Pool::kState, whole.dtype, whole.elements());
   chunk.weight = wanted.pools_weights ? add("own_weights", home(Offload::kAll), whole.dtype, part)
                                       : chunk.own_part(chunk.whole_weights);
-  if (optimizer == nullptr) return;
+  const Parameter& any = pp_rank.parameters.back().parameter;
+  if (optimizer == nullptr || any.is_of_base) return;
   chunk.master =
       whole.dtype == DType::kF32 ? chunk.weight : add("masters", home(Offload::kOptimizer), DType::kF32, part);
-  const Parameter& any = pp_rank.parameters.back().parameter;
   if (any.is_frozen) return;
   chunk.whole_gradients =
       add("gradients", wanted.pools_gradients ? Pool::kGradientBlocks : Pool::kState, DType::kF32, whole.elements());
@@ -59,13 +59,19 @@ void close_up(const WeightGroup& group, const std::map<int, int>& shard_of, Pipe
 
 std::map<int, int> lay_out_state(const Graph& graph, const Plan& plan, int rank, PipelineRank& pp_rank) {
   const StatePlan& state = plan.state.at(rank);
-  pp_rank.totals = pp_rank.add_buffer("totals", Pool::kState, {DType::kF64, {1 + count_of(graph.totals)}});
+  int64_t sums = 1;
+  for (const Total& total : graph.totals) sums += graph.values[total.value].type.elements();
+  pp_rank.totals = pp_rank.add_buffer("totals", Pool::kState, {DType::kF64, {sums}});
+  pp_rank.buffers.back().order = 1;  // after all that a job's programs share
   pp_rank.weight_blocks = state.weight_blocks;
   pp_rank.gradient_blocks = state.gradient_blocks;
-  const auto any_parameter = std::ranges::find(graph.values, Source::kParameter, &Value::source);
+  std::vector<DType> dtypes(graph.parameters.size());
+  for (const Value& value : graph.values) {
+    if (value.source == Source::kParameter) dtypes[value.index] = value.type.dtype;
+  }
   std::map<int, int> shard_of;
   for (const ChunkPlan& wanted : state.chunks) {
-    Chunk& chunk = pp_rank.chunks.emplace_back(Chunk{{}, wanted.shards});
+    Chunk& chunk = pp_rank.chunks.emplace_back(Chunk{{}, wanted.shards, wanted.stride});
     const bool is_home = wanted.pp_ranks.empty() || wanted.pp_ranks.front() == rank;
     int64_t elements = 0;
     for (const int index : wanted.parameters) {
@@ -73,7 +79,8 @@ std::map<int, int> lay_out_state(const Graph& graph, const Plan& plan, int rank,
       pp_rank.parameters.push_back({graph.parameters[index], is_home, count_of(pp_rank.chunks) - 1, elements});
       elements += room_of(graph, plan, index);
     }
-    add_chunk_buffers(wanted, {any_parameter->type.dtype, {round_up(elements, kParameterAlignment * chunk.shards)}},
+    add_chunk_buffers(wanted,
+                      {dtypes[wanted.parameters.front()], {round_up(elements, kParameterAlignment * chunk.shards)}},
                       plan.optimizer.get(), pp_rank);
     for (const int index : wanted.parameters) {
       ParameterShard& shard = pp_rank.parameters[shard_of[index]];

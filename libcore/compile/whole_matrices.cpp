@@ -14,14 +14,20 @@ constexpr int kMostSharingReplicas = 8;
 
 /// Equal for the chunks that one round can take together.
 std::string layout_key(const Chunk& chunk, const PipelineRank& pp_rank, const Mesh& mesh) {
-  std::string key = fmt::format("{} {}", chunk.shards, chunk.gradient.type.elements());
+  std::string key = fmt::format("{} {} {}", chunk.shards, chunk.stride, chunk.gradient.type.elements());
   for (const int index : chunk.parameters) {
     const ParameterShard& shard = pp_rank.parameters[index];
     const auto [rows, columns] = shard.local_matrix();
-    key += fmt::format(" {} {} {} {}", shard.first, rows, columns, shard.weight.pitch.stride);
+    key += fmt::format(" {} {} {} {} {}", shard.first, shard.matrices(), rows, columns, shard.weight.pitch.stride);
     for (const Axes& axes : shard.matrix_axes()) key += "," + mesh.names(axes);
   }
   return key;
+}
+
+Axes axes_within_matrices(const ParameterShard& shard) {
+  auto [axes, of_columns] = shard.matrix_axes();
+  axes.insert(axes.end(), of_columns.begin(), of_columns.end());
+  return axes;
 }
 
 /// The rounds of chunks with one layout.
@@ -34,7 +40,8 @@ class RoundWriter {
         pp_rank_(pp_rank),
         mesh_(program.mesh),
         any_(pp_rank.chunks[alike.front().chunk]),
-        holders_{pp_rank.parameters[any_.parameters.front()].weight.spec.splitting_axes(), {}, {any_.shards, 1}},
+        splitting_(pp_rank.parameters[any_.parameters.front()].weight.spec.splitting_axes()),
+        holders_{axes_within_matrices(pp_rank.parameters[any_.parameters.front()]), {}, any_.sharers()},
         part_(any_.gradient.type.elements()) {
     choose_replicas();
   }
@@ -49,7 +56,7 @@ class RoundWriter {
   [[nodiscard]] int size_of_group(const Group& group) const { return mesh_.size(group.axes) * group.part.size; }
 
   void choose_replicas() {
-    const Axes unused = without(mesh_.stage_axes(), holders_.axes);
+    const Axes unused = without(mesh_.stage_axes(), splitting_);
     const int all = mesh_.size(unused) / any_.shards;
     if (count_of(alike_) > size_of_group(holders_)) {
       const Axes beside_zero = without(unused, mesh_.zero_axes());
@@ -58,7 +65,7 @@ class RoundWriter {
       }
       for (const int64_t size : divisors_of(all / mesh_.size(beside_zero))) {
         if (size > 1 && size * mesh_.size(replicas_.axes) <= kMostSharingReplicas)
-          replicas_.part = {static_cast<int>(size), any_.shards};
+          replicas_.part = {static_cast<int>(size), any_.shards * any_.stride};
       }
     }
     if (size_of_group(replicas_) < all) program_.target.repeats_products = true;
@@ -147,18 +154,25 @@ class RoundWriter {
   void transform_chunk(const Operand& whole) {
     for (const int index : any_.parameters) {
       const ParameterShard& shard = pp_rank_.parameters[index];
-      const Shape shape{shard.local_matrix()[0] * mesh_.size(shard.matrix_axes()[0]),
-                        shard.local_matrix()[1] * mesh_.size(shard.matrix_axes()[1])};
-      const Operand rest = whole.view(shard.first, {whole.type.elements() - shard.first});
-      const bool is_in_place = holders_.axes.empty() && !shard.weight.pitch.is_strided();
-      const Operand matrix = (is_in_place ? rest : scratch("matrix", product_of(shape))).view(0, shape);
-      Rearrange places = places_of_matrix(shard);
-      if (!is_in_place) pp_rank_.update.push_back(rearranged(places, rest, matrix));
-      std::ranges::move(alike_.front().rule->transform(matrix, shard.weight.type.dtype, pp_rank_),
-                        std::back_inserter(pp_rank_.update));
-      places.scatters = true;
-      if (!is_in_place) pp_rank_.update.push_back(rearranged(places, matrix, rest));
+      for (int64_t i = 0; i < shard.matrices(); ++i) {
+        const int64_t first = shard.first + i * product_of(shard.local_matrix());
+        transform_matrix(shard, whole.view(first, {whole.type.elements() - first}));
+      }
     }
+  }
+
+  /// `rest` starts where the matrix does.
+  void transform_matrix(const ParameterShard& shard, const Operand& rest) {
+    const Shape shape{shard.local_matrix()[0] * mesh_.size(shard.matrix_axes()[0]),
+                      shard.local_matrix()[1] * mesh_.size(shard.matrix_axes()[1])};
+    const bool is_in_place = holders_.axes.empty() && !shard.weight.pitch.is_strided();
+    const Operand matrix = (is_in_place ? rest : scratch("matrix", product_of(shape))).view(0, shape);
+    Rearrange places = places_of_matrix(shard);
+    if (!is_in_place) pp_rank_.update.push_back(rearranged(places, rest, matrix));
+    std::ranges::move(alike_.front().rule->transform(matrix, shard.weight.type.dtype, pp_rank_),
+                      std::back_inserter(pp_rank_.update));
+    places.scatters = true;
+    if (!is_in_place) pp_rank_.update.push_back(rearranged(places, matrix, rest));
   }
 
   const std::vector<MatrixChunk>& alike_;
@@ -167,7 +181,8 @@ class RoundWriter {
   PipelineRank& pp_rank_;
   const Mesh& mesh_;
   const Chunk& any_;
-  Group holders_;   ///< of different parts of a chunk
+  Axes splitting_;
+  Group holders_;   ///< of different parts of the same matrices
   Group replicas_;  ///< of one part, among which the chunks are divided
   int64_t part_;
 };

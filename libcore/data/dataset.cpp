@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "data/documents.hpp"
 #include "data/examples.hpp"
+#include "data/image_rows.hpp"
 #include "data/stored_rows.hpp"
 #include "io/text_stream.hpp"
 
@@ -58,7 +59,7 @@ void check_bytes_are_tokens(const MappedText& file, int64_t vocabulary) {
 uint64_t identity_of(const RowLimits& limits) {
   const Task& task = limits.task;
   return index_key("limits", limits.vocabulary, std::string(task.facts().name), task.labels, task.token_types,
-                   limits.columns, limits.label_names, limits.may_lack_labels);
+                   limits.columns, limits.label_names, limits.may_lack_labels, limits.takes_choices);
 }
 
 }  // namespace
@@ -85,6 +86,7 @@ class Dataset::Reader {
           return scan_array(file.path, key_, limits_, [&](const TokenFile& header) { check_tokenizer(header, file); });
         });
     if (!array) return read_text(file);
+    check_needs_no_pairs(file.path);
     TokenFile& header = array->header;
     header.layout.file = file.stored.front().path;
     if (array->is_own) {
@@ -103,6 +105,14 @@ class Dataset::Reader {
     add_checksum(array->checksum);
   }
 
+  void read_images(const DataFiles& data, size_t path) {
+    dataset_.files_ += std::ranges::count(data.files, path, &DataFile::source);
+    for (auto& [rows, checksum] : rows_of_images(data, path, limits_, notices_)) {
+      add_checksum(fold(checksum, hash_name(dump_json(nlohmann::json::parse(limits_.task.preprocessor->text)))));
+      count_classes(*sources_.emplace_back(std::move(rows)));
+    }
+  }
+
   /// The path's sources.
   std::vector<std::unique_ptr<RowSource>> take() {
     end_documents();
@@ -111,17 +121,31 @@ class Dataset::Reader {
     for (auto& source : std::exchange(sources_, {}))
       (!packs() || source->is_stream() || source->is_packed() ? whole : short_rows).push_back(std::move(source));
     if (!short_rows.empty())
-      whole.push_back(packed(std::move(short_rows), limits_.seq_len, packing_ == RowPacking::kTight));
+      whole.push_back(packed(std::move(short_rows), limits_.row_tokens(), packing_ == RowPacking::kTight));
     return whole;
   }
 
  private:
   [[nodiscard]] bool packs() const { return packing_ != RowPacking::kNone; }
 
+  void check_needs_no_pairs(const Path& path) const {
+    if (limits_.task.facts().has_source)
+      refuse(
+          "{}: has no rows with a source and a target, which an encoder-decoder needs; give those as JSON Lines, "
+          "Parquet or CSV",
+          path.string());
+    if (limits_.task.facts().compares_pairs)
+      refuse(
+          "{}: has no rows with a chosen and a rejected answer, which DPO needs; give those as JSON Lines, Parquet or "
+          "CSV",
+          path.string());
+  }
+
   void read_text(const DataFile& file) {
     const Path& path = file.path;
     const TextStart start =
         index_.get(index_key("start", file.identity, premises_), [&] { return scan_start(path, key_, limits_); });
+    if (start.format == RowFormat::kText) check_needs_no_pairs(path);
     const bool is_tokenized = start.has_documents && limits_.coding->tokenizer() != nullptr;
     std::optional<MappedText> mapped;
     const auto text = [&]() -> const MappedText& { return mapped ? *mapped : mapped.emplace(path, key_); };
@@ -234,7 +258,9 @@ Dataset::Dataset(const DataFiles& data, const RowLimits& limits, std::vector<std
   notices.insert(notices.end(), data.notices.begin(), data.notices.end());
   for (size_t i = 0; i < data.paths.size(); ++i) {
     RowRange& own = paths_.emplace_back(RowRange{data.paths[i].string(), ends_.empty() ? 0 : ends_.back()});
-    for (; file != data.files.end() && file->source == i; ++file) reader.read(*file, data.paths[i]);
+    if (limits.task.reads_images()) reader.read_images(data, i);
+    for (; !limits.task.reads_images() && file != data.files.end() && file->source == i; ++file)
+      reader.read(*file, data.paths[i]);
     for (auto& source : reader.take()) {
       ends_.push_back((ends_.empty() ? 0 : ends_.back()) + source->rows());
       own.rows += source->rows();
@@ -243,10 +269,11 @@ Dataset::Dataset(const DataFiles& data, const RowLimits& limits, std::vector<std
     }
   }
   if (limits.may_lack_labels ? ends_.empty() || rows() == 0 : std::ranges::none_of(sources_, &RowSource::has_targets)) {
-    refuse("{}: {} has nothing to predict; it needs a row with at least two tokens, and labels that are not all -100",
-           data.paths.at(0).string(), data.key);
+    refuse("{}: {} has nothing to predict; it needs a row with {}", data.paths.at(0).string(), data.key,
+           limits.task.labels > 0 ? "a label" : "at least two tokens, and labels that are not all -100");
   }
-  identity_ = index_key("rows", identity_, data.identity(), identity_of(limits), limits.seq_len, packing);
+  identity_ =
+      index_key("rows", identity_, data.identity(), identity_of(limits), limits.seq_len, limits.target_len, packing);
 }
 
 uint64_t Dataset::rows_checksum(DataIndex& index) const {
@@ -260,6 +287,7 @@ uint64_t Dataset::rows_checksum(DataIndex& index) const {
       for (int64_t row = 0; row < span; row += ceil_div(span, kSamples)) {
         const Row own = source->row(row);
         for (size_t at = 0; at < own.tokens.size(); ++at) sum = fold(fold(sum, own.tokens[at]), own.targets.at(at));
+        for (const int32_t token : own.source) sum = fold(sum, token);
       }
     }
     return sum | 1;
@@ -278,6 +306,16 @@ int64_t Dataset::longest_example() const {
   int64_t longest = 0;
   for (const auto& source : sources_) longest = std::max(longest, source->longest());
   return longest;
+}
+
+int64_t Dataset::longest_target() const {
+  int64_t longest = 0;
+  for (const auto& source : sources_) longest = std::max(longest, source->longest_target());
+  return longest;
+}
+
+bool Dataset::has_choices(int64_t index) const {
+  return sources_.at(std::ranges::upper_bound(ends_, index) - ends_.begin())->has_choices();
 }
 
 Row Dataset::row(int64_t index) const {

@@ -36,12 +36,17 @@ class Dataset {
   [[nodiscard]] std::vector<RowRange> sources() const;
   /// The tokens that the longest example has before it is cut, or at least seq_len + 1 if any is; 0 without examples.
   [[nodiscard]] int64_t longest_example() const;
+  /// Of an encoder-decoder's rows, after they are cut.
+  [[nodiscard]] int64_t longest_target() const;
   [[nodiscard]] bool has_streams() const { return std::ranges::any_of(sources_, &RowSource::is_stream); }
   /// The tokens that end the documents of its streams.
   [[nodiscard]] const std::set<int32_t>& document_ends() const { return document_ends_; }
   [[nodiscard]] int64_t files() const { return files_; }
   /// Of the files in order: all of a small one, and samples of a large one. Checkpoints keep it, so it must not change.
   [[nodiscard]] uint64_t checksum() const { return checksum_; }
+  [[nodiscard]] bool has_choices() const { return std::ranges::any_of(sources_, &RowSource::has_choices); }
+  /// Whether that row is multiple choice.
+  [[nodiscard]] bool has_choices(int64_t index) const;
   /// Whether any of it is text that is read as bytes.
   [[nodiscard]] bool has_bytes() const { return has_bytes_; }
   [[nodiscard]] bool awaits_masking() const { return std::ranges::any_of(sources_, &RowSource::awaits_masking); }

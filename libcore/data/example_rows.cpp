@@ -16,6 +16,33 @@ Row part_of(const Row& row, int64_t first, int64_t end) {
   return {own(row.tokens), own(row.targets), own(row.token_types), row.awaits_masking};
 }
 
+/// The tokens that seq_len must be for the row to stay whole.
+int64_t length_needed(const Row& row, const RowLimits& limits) {
+  if (limits.task.facts().has_source)
+    return std::max(std::ssize(row.source), limits.target_len > 0 ? 0 : std::ssize(row.tokens));
+  const bool has_choices = !row.choice_lengths.empty();
+  if (!has_choices && !limits.task.facts().compares_pairs) return std::ssize(row.tokens);
+  int64_t longest = 0;
+  for (const Row& sequence : sequences_of(row)) longest = std::max(longest, std::ssize(sequence.tokens));
+  return has_choices ? longest - 1 : longest;
+}
+
+/// A choice's last token is only predicted, and it is the prompt that loses its start.
+void cut_choice(Row& sequence, int64_t seq_len) {
+  const int64_t excess = std::max<int64_t>(0, std::ssize(sequence.tokens) - 1 - seq_len);
+  sequence = {Ids(sequence.tokens.begin() + excess, sequence.tokens.end() - 1),
+              Ids(sequence.targets.begin() + excess + 1, sequence.targets.end())};
+}
+
+void cut_sequence(Row& row, const RowLimits& limits) {
+  for (std::vector<int32_t>* values : {&row.tokens, &row.targets, &row.token_types, &row.segments})
+    values->resize(std::min<size_t>(values->size(), limits.target_len > 0 ? limits.target_len : limits.seq_len));
+  // As a tokenizer cuts it, a source keeps the token that ends it.
+  if (std::ssize(row.source) > limits.seq_len)
+    row.source.erase(row.source.begin() + limits.seq_len - 1, row.source.end() - 1);
+  limits.task.objective->align_targets(row);
+}
+
 struct Place {
   int64_t start = 0;  ///< in the file or, with line 0, in the kept rows
   int64_t line = 0;
@@ -38,11 +65,16 @@ class ExampleScanner {
     const RecordVisitor add = [&](const Record& record) {
       if (std::ssize(record.source) > kLongestRow)
         refuse("{}: the row is over {}; split it", record.place(), format_bytes(kLongestRow));
-      if (!options_.is_csv && record.has("input_ids")) {
+      if (!options_.is_csv && record.has("input_ids") && !limits_.task.facts().compares_pairs) {
         add_ids(record);
       } else {
         add_text(record);
       }
+      const bool has_choices =
+          limits_.task.facts().writes_text && !record.has("input_ids") && is_multiple_choice(record);
+      if (std::exchange(scan_.has_choices, has_choices) != has_choices && has_met_row_)
+        refuse("{}: the file mixes multiple-choice rows with others; put each kind in its own file", record.place());
+      has_met_row_ = true;
       return true;
     };
     if (options_.is_csv) {
@@ -84,13 +116,17 @@ class ExampleScanner {
   }
 
   void add(Place place, Row& row, bool was_cut) {
-    was_cut = was_cut || std::ssize(row.tokens) > limits_.seq_len;
-    scan_.longest = std::max({scan_.longest, std::ssize(row.tokens), was_cut ? limits_.seq_len + 1 : 0});
+    const int64_t length = length_needed(row, limits_);
+    was_cut = was_cut || length > limits_.seq_len;
+    scan_.longest = std::max({scan_.longest, length, was_cut ? limits_.seq_len + 1 : 0});
+    scan_.cut_targets += limits_.target_len > 0 && std::ssize(row.tokens) > limits_.target_len ? 1 : 0;
     cut_and_align(row, limits_);
-    scan_.tokens += std::ssize(row.tokens);
+    if (limits_.task.facts().has_source) scan_.longest_target = std::max(scan_.longest_target, std::ssize(row.tokens));
+    scan_.tokens += std::ssize(row.tokens) + std::ssize(row.source);
     const int32_t none = row.awaits_masking ? kNeverMasked : kNoTarget;
     const bool has_targets = std::ranges::any_of(row.targets, [&](int32_t target) { return target != none; });
-    if (limits_.task.facts().labels_rows && has_targets) ++scan_.class_counts.at(row.targets.front());
+    if (limits_.task.facts().labels_rows && has_targets)
+      ++scan_.class_counts.at(limits_.task.facts().regresses ? 0 : row.targets.front());
     scan_.too_long += was_cut ? 1 : 0;
     scan_.emptied += was_cut && !has_targets ? 1 : 0;
     scan_.awaits_masking = scan_.awaits_masking || row.awaits_masking;
@@ -105,6 +141,7 @@ class ExampleScanner {
   ExampleScan scan_;
   std::optional<ExampleEncoder> encoder_;
   std::string places_, kept_;
+  bool has_met_row_ = false;
 };
 
 class ExampleRows final : public RowSource {
@@ -116,9 +153,11 @@ class ExampleRows final : public RowSource {
   [[nodiscard]] bool has_targets() const override { return scan_.has_targets; }
   [[nodiscard]] int64_t tokens() const override { return scan_.tokens; }
   [[nodiscard]] int64_t longest() const override { return scan_.longest; }
+  [[nodiscard]] int64_t longest_target() const override { return scan_.longest_target; }
   [[nodiscard]] const std::string& name() const override { return file_.name(); }
   [[nodiscard]] bool awaits_masking() const override { return scan_.awaits_masking; }
   [[nodiscard]] bool is_packed() const override { return scan_.is_packed; }
+  [[nodiscard]] bool has_choices() const override { return scan_.has_choices; }
   [[nodiscard]] std::vector<int64_t> class_counts() const override { return scan_.class_counts; }
 
   [[nodiscard]] RowShape shape(int64_t index) const override {
@@ -154,9 +193,14 @@ class ExampleRows final : public RowSource {
 }  // namespace
 
 void cut_and_align(Row& row, const RowLimits& limits) {
-  for (std::vector<int32_t>* values : {&row.tokens, &row.targets, &row.token_types, &row.segments})
-    values->resize(std::min<size_t>(values->size(), limits.seq_len));
-  limits.task.objective->align_targets(row);
+  const bool has_choices = !row.choice_lengths.empty();
+  if (!has_choices && !limits.task.facts().compares_pairs) return cut_sequence(row, limits);
+  std::vector<Row> sequences = sequences_of(row);
+  row = {.tokens = {}, .targets = {}, .choice_lengths = row.choice_lengths, .answer = row.answer};
+  for (Row& sequence : sequences) {
+    has_choices ? cut_choice(sequence, limits.seq_len) : cut_sequence(sequence, limits);
+    append_packed(std::move(sequence), row);
+  }
 }
 
 ExampleScan scan_examples(const MappedText& file, const ExampleOptions& options, const RowLimits& limits) {
@@ -170,6 +214,10 @@ std::unique_ptr<RowSource> rows_of_examples(const Path& path, const StoredText& 
         "{}: {} of {} are longer than data.seq_len = {}, and are cut to it{}", path.string(),
         with_commas(scan.too_long), counted(scan.places.count<Place>(), "row"), limits.seq_len,
         scan.emptied > 0 ? fmt::format("; {} of those then have nothing to predict", with_commas(scan.emptied)) : ""));
+  }
+  if (scan.cut_targets > 0) {
+    notices.push_back(fmt::format("{}: {} longer than data.target_len = {}, and cut to it", path.string(),
+                                  counted(scan.cut_targets, "target"), limits.target_len));
   }
   if (!scan.unwritten.empty()) notices.push_back(scan.unwritten);
   // An export carries what the tokenizer and the template add to their files, whoever ran them.

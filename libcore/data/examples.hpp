@@ -1,6 +1,7 @@
 // One record as one whole row, whose targets line up with its tokens.
 #pragma once
 
+#include <array>
 #include <set>
 
 #include "data/records.hpp"
@@ -19,7 +20,13 @@ bool is_document(const Record& record, const RowLimits& limits);
 /// Whether it is a chat, or a prompt and its completion.
 bool is_dialogue(const Record& record, const Columns& columns);
 
-/// Rows from text.
+/// Whether it has a chosen and a rejected answer.
+bool is_pair(const Record& record);
+/// Whether those are ids.
+bool is_pair_of_ids(const Record& record);
+bool is_multiple_choice(const Record& record);
+
+/// Rows from text, and pairs.
 class ExampleEncoder : boost::noncopyable {
  public:
   explicit ExampleEncoder(const RowLimits& limits);
@@ -41,6 +48,12 @@ class ExampleEncoder : boost::noncopyable {
   void check_is_written(const Chat& chat, const ChatFormat& format, const Record& record);
   Row chat_row(const Record& record);
   Row text_row(const Record& record, bool& was_cut);
+  Row source_row(const Record& record);
+  Row single_row(const Record& record, bool& was_cut);
+  std::array<Row, 2> pair_of_texts(const Record& record);
+  std::array<Row, 2> pair_of_chats(const Record& record);
+  Row pair_row(const Record& record);
+  Row choice_row(const Record& record);
 
   const RowLimits& limits_;
   const ModelTokenizer* tokenizer_;

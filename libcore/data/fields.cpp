@@ -46,11 +46,6 @@ void check_is_wanted(const Record& record) {
   }
 }
 
-void check_has_no_media(const Record& record) {
-  refuse_fields(record, {"images", "videos", "audios", "pixel_values", "inputs_embeds", "decoder_input_ids"},
-                "is an input that this model does not take; remove it");
-}
-
 void check_has_no_token_fields(const Record& record) {
   const char* complaint = "needs input_ids beside it, whose tokens it describes; give those, or remove it";
   for (const char* key : kTargetMaskKeys) refuse_fields(record, {key}, complaint);
@@ -58,6 +53,11 @@ void check_has_no_token_fields(const Record& record) {
 }
 
 }  // namespace
+
+void check_has_no_media(const Record& record) {
+  refuse_fields(record, {"images", "videos", "audios", "pixel_values", "inputs_embeds", "decoder_input_ids"},
+                "is an input that this model does not take; remove it");
+}
 
 void check_id_fields(const Record& record) {
   check_has_no_media(record);

@@ -11,6 +11,7 @@ namespace weft {
 inline constexpr std::array kTargetMaskKeys{"completion_mask", "assistant_masks", "assistant_mask",
                                             "assistant_tokens_mask", "loss_mask"};
 
+void check_has_no_media(const Record& record);
 /// Refuses those that weft cannot honour on a row of this kind.
 void check_id_fields(const Record& record);
 void check_text_fields(const Record& record);

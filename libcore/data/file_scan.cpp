@@ -16,7 +16,7 @@ uint64_t sampled_checksum(std::string_view text) {
 }
 
 std::optional<RowFields> fields_of(const Record& first, const Columns& columns) {
-  if (first.has("input_ids") || is_dialogue(first, columns)) return std::nullopt;
+  if (first.has("input_ids") || is_dialogue(first, columns) || is_pair(first)) return std::nullopt;
   RowFields fields{first.place(), {}};
   for (const auto& item : first.object.items()) fields.keys.push_back(item.key());
   return fields;
@@ -51,7 +51,8 @@ TextStart scan_start(const Path& path, const std::string& key, const RowLimits& 
   const FileStart start = start_of_rows(path, key, limits.columns.text);
   TextStart scan{start.format, start.format == RowFormat::kText};
   start.visit_first([&](const Record& first) {
-    scan = {start.format, is_document(first, limits), first.has("input_ids"), fields_of(first, limits.columns)};
+    scan = {start.format, is_document(first, limits), first.has("input_ids") || is_pair_of_ids(first),
+            fields_of(first, limits.columns)};
   });
   return scan;
 }

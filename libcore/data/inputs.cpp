@@ -81,9 +81,9 @@ bool holds_json_lines(const Path& path, std::string_view start, const std::strin
   start.remove_prefix(std::min(start.size(), start.find_first_not_of(" \t\n")));
   const std::string_view line = start.substr(0, start.find('\n'));
   const auto has_key = [&](const std::string& key) { return line.find('"' + key + "\":") != std::string_view::npos; };
-  return line.starts_with('{') &&
-         (line.find("\"input_ids\"") != std::string_view::npos || has_key(text_column) || has_key("messages") ||
-          has_key("conversations") || has_key("instruction") || has_key("prompt"));
+  return line.starts_with('{') && (line.find("\"input_ids\"") != std::string_view::npos || has_key(text_column) ||
+                                   has_key("messages") || has_key("conversations") || has_key("instruction") ||
+                                   has_key("prompt") || has_key("chosen") || has_key("chosen_ids"));
 }
 
 bool is_csv(const Path& path) { return plain_extension(path) == ".csv" || plain_extension(path) == ".tsv"; }

@@ -1,6 +1,8 @@
 #include "data/labels.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <set>
 
 #include "base/error.hpp"
@@ -58,6 +60,17 @@ bool are_all_numbers(const std::vector<std::string>& labels) {
   return std::ranges::all_of(labels, [](const std::string& label) { return label_number(label).has_value(); });
 }
 
+/// As a regression's target has it.
+int32_t score_in(const std::string& text, const Record& record, const std::string& key) {
+  constexpr double kLargestScore = 1e18;  // whose square fp32 still holds
+  const std::optional<double> score = parse_number(text);
+  if (score && std::abs(*score) <= kLargestScore) return std::bit_cast<int32_t>(static_cast<float>(*score));
+  if (text.empty() || may_mark_absence(text)) return kNoTarget;
+  refuse(
+      "{}: {} = {} is not a score; give a number of at most 1e18, with a point before its decimals, or leave it empty",
+      record.place(), excerpt(key), excerpt(record.object[key].dump()));
+}
+
 }  // namespace
 
 std::optional<int64_t> label_number(const std::string& label) {
@@ -90,6 +103,7 @@ int32_t label_of(const Record& record, const RowLimits& limits) {
     refuse("{}: the row has no {}, which a classifier needs, but only {}; name its column in data.label_column",
            record.place(), limits.columns.label.empty() ? "label" : excerpt(limits.columns.label), record.keys());
   const std::string text = label_text(record.object[*key]);
+  if (limits.task.facts().regresses) return score_in(text, record, *key);
   const std::vector<std::string>& names = limits.label_names;
   const int64_t classes = limits.task.labels;
   auto named = std::ranges::find(names, text);
@@ -104,8 +118,7 @@ int32_t label_of(const Record& record, const RowLimits& limits) {
   if (takes_numbers) choices.push_back(fmt::format("a number from 0 to {}", classes - 1));
   refuse("{}: {} = {} is not one of the model's labels{}; give {}, or set model.labels", record.place(), excerpt(*key),
          excerpt(record.object[*key].dump()),
-         is_score(text) ? ", but a score, which asks for the objective regress, and weft has none" : "",
-         join(choices, ", or "));
+         is_score(text) ? ", but a score, which needs train.objective = regress" : "", join(choices, ", or "));
 }
 
 void LabelCensus::add(const Record& record, const std::string& key) {
@@ -167,8 +180,8 @@ void LabelCensus::check_are_classes(const std::vector<std::string>& names, const
   for (const std::string& name : names) {
     const std::string& place = labels_.at(name);
     if (is_score(name))
-      refuse("{}: the label {} is a score, which asks for the objective regress, and weft has none; give classes, {}",
-             place, excerpt(name), remedy);
+      refuse("{}: the label {} is a score; set train.objective = regress, or give classes, {}", place, excerpt(name),
+             remedy);
     if (const auto [other, is_new] = by_likeness.emplace(likeness_of(name), name); !is_new)
       refuse(R"({}: the label "{}" is nearly "{}" of {}; spell them alike, {})", place, excerpt(name),
              excerpt(other->second), labels_.at(other->second), remedy);
@@ -180,8 +193,7 @@ void LabelCensus::check_are_classes(const std::vector<std::string>& names, const
   if (std::ssize(names) <= kFewClasses || 2 * std::ssize(names) <= rows_) return;
   refuse("{}: {} have {} different labels, so those seem to be {}; name the classes' column in data.label_column, {}",
          labels_.at(names.front()), counted(rows_, "row"), with_commas(std::ssize(names)),
-         are_all_numbers(names) ? "ids, or scores for the objective regress, which weft lacks" : "ids or free text",
-         remedy);
+         are_all_numbers(names) ? "ids, or scores for train.objective = regress" : "ids or free text", remedy);
 }
 
 std::vector<std::string> LabelCensus::classes(std::optional<int64_t> stated, int64_t of_model) const {

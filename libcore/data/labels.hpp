@@ -11,7 +11,8 @@ namespace weft {
 /// The key of the record's label; nothing if it has none.
 std::optional<std::string> label_key(const Record& record, const Columns& columns);
 
-/// A classifier's target: the class of that name or number, or kNoTarget for a mark of a row without a label.
+/// A classifier's target: the class of that name or number, or a regression's score; or kNoTarget for a mark of a row
+/// without a label.
 int32_t label_of(const Record& record, const RowLimits& limits);
 
 /// Whether a number that is none of these names may stand for a class's place among them.

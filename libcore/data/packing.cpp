@@ -87,8 +87,21 @@ void append_packed(Row part, Row& whole) {
   part.token_types.resize(part.tokens.size());
   for (const auto values : {&Row::tokens, &Row::targets, &Row::token_types})
     (whole.*values).insert((whole.*values).end(), (part.*values).begin(), (part.*values).end());
-  whole.segments.resize(whole.tokens.size(), whole.segments.empty() ? 1 : whole.segments.back() + 1);
+  const int32_t before = whole.segments.empty() ? 0 : whole.segments.back();
+  part.segments.resize(part.tokens.size(), 1);
+  for (const int32_t segment : part.segments) whole.segments.push_back(before + segment);
   whole.awaits_masking = part.awaits_masking;
+}
+
+std::vector<Row> sequences_of(const Row& row) {
+  if (row.segments.empty()) return {row};
+  std::vector<Row> sequences;
+  for (size_t at = 0; at < row.tokens.size(); ++at) {
+    if (at == 0 || row.segments[at] != row.segments[at - 1]) sequences.emplace_back();
+    for (const auto values : {&Row::tokens, &Row::targets, &Row::token_types})
+      (sequences.back().*values).push_back((row.*values).at(at));
+  }
+  return sequences;
 }
 
 std::unique_ptr<RowSource> packed(std::vector<std::unique_ptr<RowSource>> sources, int64_t seq_len, bool may_reorder) {

@@ -136,7 +136,7 @@ std::string Record::keys() const {
   return all.empty() ? "{}" : excerpt(join(all, ", "));
 }
 
-std::string Record::place() const { return fmt::format("{}:{}", *file, line); }
+std::string Record::place() const { return line > 0 ? fmt::format("{}:{}", *file, line) : *file; }
 
 const std::string& Record::text(const std::string& key, std::string_view remedy) const {
   if (has(key) && object[key].is_string()) return object[key].get_ref<const std::string&>();

@@ -55,9 +55,9 @@ class TextCoding {
 
 /// The keys of rows that hold text.
 struct Columns {
-  std::string text = "text", pair = "text_pair", label = "label";
+  std::string text = "text", pair = "text_pair", label = "label", image = "image";
 
-  static auto fields(auto& self) { return std::tie(self.text, self.pair, self.label); }
+  static auto fields(auto& self) { return std::tie(self.text, self.pair, self.label, self.image); }
 };
 
 /// What rows must be, and how text becomes them.
@@ -71,6 +71,11 @@ struct RowLimits {
   int threads = 1;
   bool may_lack_labels = false;  ///< for a classifier that only predicts
   std::shared_ptr<DataIndex> index = std::make_shared<DataIndex>();
+  bool takes_choices = false;  ///< multiple-choice rows, which are only for evaluation
+  int64_t target_len = 0;      ///< of an encoder-decoder; 0 if seq_len bounds its targets too
+
+  /// seq_len bounds each sequence of a pair.
+  [[nodiscard]] int64_t row_tokens() const { return task.facts().compares_pairs ? 2 * seq_len : seq_len; }
 };
 
 /// One file's rows. Threads may read them at once.
@@ -90,6 +95,8 @@ class RowSource : boost::noncopyable {
   [[nodiscard]] virtual int64_t tokens() const = 0;
   /// The tokens that its longest example has before it is cut; 0 for a stream.
   [[nodiscard]] virtual int64_t longest() const { return 0; }
+  /// Of an encoder-decoder's rows, after they are cut.
+  [[nodiscard]] virtual int64_t longest_target() const { return 0; }
   /// Of its file, or its first.
   [[nodiscard]] virtual const std::string& name() const = 0;
   /// Whether any row does.
@@ -98,6 +105,8 @@ class RowSource : boost::noncopyable {
   [[nodiscard]] virtual bool is_stream() const { return false; }
   /// Whether a row may hold several, which are to be kept apart.
   [[nodiscard]] virtual bool is_packed() const { return false; }
+  /// Whether its rows are multiple choice.
+  [[nodiscard]] virtual bool has_choices() const { return false; }
   /// For a classifier, the rows of each class.
   [[nodiscard]] virtual std::vector<int64_t> class_counts() const { return {}; }
 };
@@ -126,18 +135,22 @@ struct ExampleScan {
   SharedBytes kept = {};    ///< the rows that were text
   std::vector<int64_t> class_counts = {};
   int64_t tokens = 0, longest = 0, too_long = 0, emptied = 0;
-  bool has_targets = false, awaits_masking = false, is_packed = false, has_chats = false;
+  bool has_targets = false, awaits_masking = false, is_packed = false, has_chats = false, has_choices = false;
   std::string unwritten = {};  ///< as ExampleEncoder has it
+  int64_t longest_target = 0, cut_targets = 0;
 
   /// Rows that were not cut are the same at any length that they fit.
   [[nodiscard]] bool holds_for(const RowLimits& limits) const {
     return (limits.seq_len == seq_len || (too_long == 0 && longest <= limits.seq_len)) &&
+           (limits.target_len == 0
+                ? cut_targets == 0
+                : (cut_targets == 0 ? longest_target <= limits.target_len : longest_target == limits.target_len)) &&
            (kept.view.empty() || coding == limits.coding->identity());
   }
   static auto fields(auto& self) {
     return std::tie(self.seq_len, self.coding, self.places, self.kept, self.class_counts, self.tokens, self.longest,
                     self.too_long, self.emptied, self.has_targets, self.awaits_masking, self.is_packed, self.has_chats,
-                    self.unwritten);
+                    self.has_choices, self.unwritten, self.longest_target, self.cut_targets);
   }
 };
 
@@ -147,14 +160,17 @@ ExampleScan scan_examples(const MappedText& file, const ExampleOptions& options,
 std::unique_ptr<RowSource> rows_of_examples(const Path& path, const StoredText& stored, ExampleScan scan,
                                             const RowLimits& limits, std::vector<std::string>& notices);
 
-/// Cuts a row to seq_len, and puts each target at the token that predicts it.
+/// Cuts a row to seq_len, or each sequence of a pair or of a multiple choice, and puts each target at the token that
+/// predicts it.
 void cut_and_align(Row& row, const RowLimits& limits);
 
 /// Which of the rows go together, as packed() has them.
 std::vector<std::vector<int64_t>> pack_shapes(int64_t rows, const std::function<RowShape(int64_t)>& shape_of,
                                               int64_t seq_len, bool may_reorder);
-/// As a further segment.
+/// As a further segment, or as many as it has.
 void append_packed(Row part, Row& whole);
+/// Each segment as a row.
+std::vector<Row> sequences_of(const Row& row);
 
 /// Packs the sources' rows, end to end and in order, into rows of at most seq_len. With `may_reorder`, a row goes into
 /// the fullest of several recent ones that has room for it.

@@ -11,7 +11,9 @@
 
 namespace weft {
 
-Split split_of(const Path& within) {
+namespace {
+
+const std::map<std::string, Split>& split_words() {
   using enum Split;
   static const std::map<std::string, Split> kWords{
       {"train", kTrain},       {"training", kTrain}, {"validation", kValidation},
@@ -19,11 +21,19 @@ Split split_of(const Path& within) {
       {"test", kTest},         {"testing", kTest},   {"eval", kTest},
       {"evaluation", kTest},   {"trainset", kTrain}, {"valset", kValidation},
       {"devset", kValidation}, {"testset", kTest}};
-  Split found = kNone;
+  return kWords;
+}
+
+}  // namespace
+
+bool names_split(const Path& name) { return split_words().contains(lower_case(name.string())); }
+
+Split split_of(const Path& within) {
+  Split found = Split::kNone;
   for (const Path& name : within) {
-    if (const auto whole = kWords.find(lower_case(name.string())); whole != kWords.end()) return whole->second;
+    if (names_split(name)) return split_words().at(lower_case(name.string()));
     for (const std::string& word : split(lower_case(name.string()), "-._ 0123456789")) {
-      if (kWords.contains(word)) found = kWords.at(word);
+      if (names_split(word)) found = split_words().at(word);
     }
   }
   return found;

@@ -21,4 +21,7 @@ bool is_downloaded_data_set(const Path& folder);
 /// in a corpus of texts of which some happen to be named test.
 std::optional<Split> wanted_split(const std::vector<Path>& within, bool is_held_out);
 
+/// Whether the whole name is that of a split.
+bool names_split(const Path& name);
+
 }  // namespace weft

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "data/examples.hpp"
 #include "data/inputs.hpp"
 #include "data/token_file.hpp"
 
@@ -57,6 +58,27 @@ bool starts_packed(const DataFile& file) {
   return is_packed;
 }
 
+PairSurvey scan_first_row(const DataFiles& data, const Columns& columns) {
+  std::optional<PairSurvey> survey;
+  const RecordVisitor visit = [&](const Record& first) {
+    if (is_multiple_choice(first)) return false;
+    survey.emplace(PairSurvey{is_pair(first) ? first.place() : ""});
+    for (const char* key : {"messages", "completion", "input_ids", columns.text.c_str()}) {
+      if (first.has(key)) survey->other = key;
+    }
+    return false;
+  };
+  for (auto file = data.checked().begin(); file != data.files.end() && !survey; ++file) {
+    if (TokenFile::open(file->path) || foreign_layout(file->path)) break;
+    const FileStart start = start_of_rows(file->path, data.key, columns.text);
+    if (start.format == RowFormat::kText) break;
+    if (start.format == RowFormat::kCsv)
+      for_each_csv_record(MappedText(file->path, data.key).text(), start.name, visit);
+    start.visit_first(visit);
+  }
+  return survey.value_or(PairSurvey());
+}
+
 }  // namespace
 
 LabelCensus count_labels(const DataFiles& data, const Columns& columns, bool with_ids, DataIndex& index) {
@@ -70,6 +92,14 @@ bool come_packed(const DataFiles& data, DataIndex& index) {
                      [&] { return std::ranges::any_of(data.checked(), starts_packed); });
   } catch (const InputError&) {
     return false;  // the rows' reader meets it again, if the command needs them
+  }
+}
+
+PairSurvey survey_pairs(const DataFiles& data, const Columns& columns, DataIndex& index) {
+  try {
+    return index.get(index_key("pairs", data.identity(), columns), [&] { return scan_first_row(data, columns); });
+  } catch (const InputError&) {
+    return {};  // as above
   }
 }
 

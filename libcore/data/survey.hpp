@@ -12,4 +12,14 @@ LabelCensus count_labels(const DataFiles& data, const Columns& columns, bool wit
 /// Whether any of a file's first rows of ids packs several.
 bool come_packed(const DataFiles& data, DataIndex& index);
 
+/// What the first row that is not multiple choice shows.
+struct PairSurvey {
+  std::string place = {};  ///< of that row, if it has a chosen and a rejected answer
+  std::string other = {};  ///< a key of it that a causal model could learn from instead
+
+  static auto fields(auto& self) { return std::tie(self.place, self.other); }
+};
+
+PairSurvey survey_pairs(const DataFiles& data, const Columns& columns, DataIndex& index);
+
 }  // namespace weft

@@ -42,8 +42,8 @@ bool is_dialogue(const Record& record, const Columns& columns) {
 }
 
 bool is_document(const Record& record, const RowLimits& limits) {
-  return !limits.task.facts().labels_rows && record.has(limits.columns.text) && !record.has("input_ids") &&
-         !is_dialogue(record, limits.columns);
+  return !limits.task.facts().labels_rows && !limits.task.facts().compares_pairs && !limits.task.facts().has_source &&
+         record.has(limits.columns.text) && !record.has("input_ids") && !is_dialogue(record, limits.columns);
 }
 
 ExampleEncoder::ExampleEncoder(const RowLimits& limits) : limits_(limits), tokenizer_(limits.coding->tokenizer()) {
@@ -167,7 +167,30 @@ Row ExampleEncoder::text_row(const Record& record, bool& was_cut) {
   return row;
 }
 
-Row ExampleEncoder::row(const Record& record, bool& was_cut) {
+Row ExampleEncoder::source_row(const Record& record) {
+  check_dialogue_fields(record);
+  check_completion_fields(record);
+  const char* remedy =
+      "give a prompt and a completion, or name the columns of the source and the target in "
+      "data.text_column and data.pair_column";
+  const Columns& columns = limits_.columns;
+  const auto ids_of = [&](const std::string& named, const char* usual) {
+    return framed(encode(record.text(record.has(named) || !record.has(usual) ? named : usual, remedy), record)).ids;
+  };
+  Ids source = ids_of(columns.text, "prompt");
+  if (source.empty()) refuse("{}: the row's source has no tokens; remove the row", record.place());
+  return limits_.task.row_of_source(std::move(source),
+                                    row_has_weight(record) ? ids_of(columns.pair, "completion") : Ids());
+}
+
+Row ExampleEncoder::single_row(const Record& record, bool& was_cut) {
+  if (limits_.task.facts().has_source) return source_row(record);
+  if (is_pair(record) && !limits_.task.facts().labels_rows && !record.has("messages") && !record.has("completion") &&
+      !record.has(limits_.columns.text))
+    refuse(
+        "{}: has a chosen and a rejected answer, which only train.objective = dpo takes; give such rows a job of their "
+        "own",
+        record.place());
   const bool is_answered = is_dialogue(record, limits_.columns) && !limits_.task.facts().labels_rows;
   if (is_answered && !limits_.task.facts().writes_text)
     refuse("{}: is a row for a model that writes text, and this one does not; give text", record.place());
@@ -178,10 +201,20 @@ Row ExampleEncoder::row(const Record& record, bool& was_cut) {
     std::ranges::fill(row.targets, kNoTarget);
     if (last_chat_) last_chat_->targets.clear();
   }
-  if (const auto highest = std::ranges::max_element(row.tokens);
-      highest != row.tokens.end() && *highest >= limits_.vocabulary) {
+  return row;
+}
+
+Row ExampleEncoder::row(const Record& record, bool& was_cut) {
+  const Objective::Facts& objective = limits_.task.facts();
+  Row row = objective.writes_text && is_multiple_choice(record)
+                ? choice_row(record)
+                : (objective.compares_pairs ? pair_row(record) : single_row(record, was_cut));
+  if (!row.segments.empty()) last_chat_.reset();
+  for (const Ids* ids : {&row.tokens, &row.source, &row.targets}) {
+    if (ids->empty() || std::ranges::max(*ids) < limits_.vocabulary || (ids == &row.targets && !objective.has_source))
+      continue;
     refuse("{}: has token {}, outside the model's vocabulary, 0 to {}; use this model's tokenizer", record.place(),
-           *highest, limits_.vocabulary - 1);
+           std::ranges::max(*ids), limits_.vocabulary - 1);
   }
   return row;
 }

@@ -21,9 +21,11 @@ class Line {
     const Objective::Facts& objective = limits.task.facts();
     if (!limits.columns.label.empty() && has("label") && !objective.labels_rows) {
       refuse("{}: label is for classification, but this model predicts tokens; {}", place_,
-             objective.writes_text ? "use labels, or remove it" : "set model.labels to the number of labels");
+             objective.writes_text || objective.has_source ? "use labels, or remove it"
+                                                           : "set model.labels to the number of labels");
     }
     check_id_fields(record_);
+    if (objective.has_source) return row_with_source(limits);
     const bool has_token_labels = !objective.labels_rows && has("labels");
     const std::vector<bool> is_kept = flags("attention_mask", true);
     const std::vector<bool> may_be_target = possible_targets(objective);
@@ -50,6 +52,27 @@ class Line {
   }
 
  private:
+  /// input_ids and their mask are the source, and labels, of any length, are the target.
+  [[nodiscard]] Row row_with_source(const RowLimits& limits) const {
+    if (!has("labels")) refuse("{}: the row has no labels, which are an encoder-decoder's target; give them", place_);
+    for (const char* key : {"position_ids", "seq_lengths", "token_type_ids", "loss_mask", "completion_mask"}) {
+      if (has(key)) refuse("{}: {} is not for an encoder-decoder; remove it", place_, key);
+    }
+    const std::vector<bool> is_kept = flags("attention_mask", true);
+    Ids source, targets;
+    for (size_t i = 0; i < length_; ++i) {
+      if (is_kept[i]) source.push_back(checked_id("input_ids", i, number("input_ids", i), limits.vocabulary));
+    }
+    if (source.empty()) refuse("{}: the row's source has no tokens; remove the row", place_);
+    for (const nlohmann::json& item : list("labels")) {
+      const std::optional<int64_t> label = whole_number(item);
+      if (!label) refuse("{}: labels[{}] = {} must be a whole number", place_, targets.size(), excerpt(item.dump()));
+      targets.push_back(label == kNoTarget ? kNoTarget
+                                           : checked_id("labels", targets.size(), *label, limits.vocabulary));
+    }
+    return limits.task.row_of_source(std::move(source), row_has_weight(record_) ? std::move(targets) : Ids());
+  }
+
   [[nodiscard]] bool has(const char* key) const { return record_.has(key); }
 
   [[nodiscard]] const nlohmann::json& list(const char* key) const {

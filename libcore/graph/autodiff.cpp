@@ -11,7 +11,7 @@ namespace {
 
 /// The terms of one value's gradient. New ones are added up as they come, so that the kernel of each can add it to the
 /// last. One that a reader merely passed on, as a residual connection does, is added after them all: they may be
-/// partial sums where it is not, and are then reduced once.
+/// partial sums where it is not, and are then reduced once. The same goes for an adapter's term.
 class GradientSum {
  public:
   void add(Graph& graph, int unit, ValueId term, bool is_new) {
@@ -90,7 +90,7 @@ Graph differentiate(Graph graph, ValueId result_gradient) {
         if (!graph.parameters[graph.values[input].index].is_frozen)
           graph.gradients.push_back({graph.values[input].index, term});
       } else {
-        sums[input].add(graph, node.unit, term, std::ranges::count(incoming, term) == 0);
+        sums[input].add(graph, node.unit, term, !node.is_adapter && std::ranges::count(incoming, term) == 0);
       }
     }
   }

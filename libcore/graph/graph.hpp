@@ -36,7 +36,8 @@ struct Node {
   Values addends;  ///< for each output, a value that the kernel adds to it, or kNone
   int unit = 0;    ///< the op of the forward pass that it belongs to, and shares a stage with
   Phase phase = Phase::kForward;
-  int origin = kNone;  ///< the node of the forward graph whose mesh axes this one takes
+  int origin = kNone;       ///< the node of the forward graph whose mesh axes this one takes
+  bool is_adapter = false;  ///< whether it begins an adapter's branch
 
   /// Inputs and addends.
   [[nodiscard]] Values reads() const;
@@ -48,13 +49,14 @@ struct GradientTerm {
   ValueId value = kNone;
 };
 
-/// A scalar that a step sums over its microbatches and ranks, and reports by name.
+/// A scalar or a vector that a step sums over its microbatches and ranks, and reports by name.
 struct Total {
   std::string name;
   ValueId value = kNone;
   float loss_weight = 0;  ///< what it counts for in the gradient; 0 for a metric
 };
 inline constexpr const char* kLossName = "loss";
+inline constexpr const char* kRowLossesName = "rows";
 
 /// The mesh axes that split each factor of one op.
 using FactorAxes = std::map<char, Axes>;

@@ -22,6 +22,12 @@ struct Signature {
   std::vector<DType> dtypes;  ///< of the outputs
   std::string whole = {};
   std::map<char, int64_t> sizes = {};  ///< of the factors that no input has
+  /// The factor that counts experts. It takes the expert axis though the batch has that too, since the op's expansion
+  /// moves tokens between those ranks.
+  char experts = 0;
+  int copy = -1;  ///< an output that is no sum: ranks that differ in a factor which it lacks hold equal values
+  /// A factor of `whole` that the context axes split all the same, since the op's expansion gathers what it needs.
+  char context = 0;
 };
 
 /// Where a tensor lies that is some columns of a wider one: in rows of `width` elements, which start `stride` apart.

@@ -7,6 +7,7 @@
 #include "base/encoding.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "hf/tied_head.hpp"
 
 namespace weft {
 
@@ -28,7 +29,8 @@ Path model_folder(const Path& model) {
 Config Config::read(const Path& model) {
   if (is_folder(model) && (is_present(model / "config.json") || !is_present(model / kLayerFileName))) {
     const Path file = model / "config.json";
-    return {read_text_file(file, "the model's config", kMostConfigBytes), file.string()};
+    const Config given(read_text_file(file, "the model's config", kMostConfigBytes), file.string());
+    return {with_head_as_stored(given, model), file.string()};
   }
   const Path file = is_folder(model) ? model / kLayerFileName : model;
   const Json wrapped{{"model_type", kLayerFileType},
@@ -60,10 +62,29 @@ bool Config::lists(const std::string& key, const std::string& item) const {
   return has(key) && std::find(object_->at(key).begin(), object_->at(key).end(), item) != object_->at(key).end();
 }
 
+std::vector<int64_t> Config::integers(const std::string& key) const {
+  if (!has(key)) return {};
+  const nlohmann::json& items = object_->at(key);
+  if (!items.is_array() || !std::ranges::all_of(items, &nlohmann::json::is_number_integer))
+    reject(key, "must be a list of whole numbers");
+  return items.get<std::vector<int64_t>>();
+}
+
+bool Config::is_list(const std::string& key) const { return has(key) && object_->at(key).is_array(); }
+
+bool Config::is_object(const std::string& key) const { return has(key) && object_->at(key).is_object(); }
+
 int64_t Config::keys() const { return static_cast<int64_t>(object_->size()); }
 
+bool Config::is_classifier() const {
+  return has("architectures") && std::ranges::any_of(object_->at("architectures"), [](const nlohmann::json& name) {
+           const std::string text = name.is_string() ? name.get<std::string>() : "";
+           return text.ends_with(kClassifierSuffix) || text.ends_with(kImageClassifierSuffix);
+         });
+}
+
 std::vector<std::string> Config::label_names() const {
-  const std::optional<Config> table = lists("architectures", kClassifierName) ? object("id2label") : std::nullopt;
+  const std::optional<Config> table = is_classifier() ? object("id2label") : std::nullopt;
   std::vector<std::string> names;
   bool has_own = false;
   for (int64_t id = 0; table && id < table->keys(); ++id) {
@@ -74,9 +95,12 @@ std::vector<std::string> Config::label_names() const {
   return has_own ? names : std::vector<std::string>();
 }
 
-Config Config::as_classifier(int64_t labels, const std::vector<std::string>& names) const {
+Config Config::as_classifier(const std::string& architecture, int64_t labels,
+                             const std::vector<std::string>& names) const {
   nlohmann::json changed = *object_;
-  changed["architectures"] = {kClassifierName};
+  changed["architectures"] = {architecture};
+  if (labels == 1) changed["problem_type"] = "regression";
+  if (labels > 1 && lists("problem_type", "regression")) changed.erase("problem_type");
   changed["num_labels"] = labels;
   if (!names.empty() || (has("id2label") && std::cmp_not_equal(changed["id2label"].size(), labels))) {
     changed.erase("id2label");
@@ -107,6 +131,22 @@ double Config::number(const std::string& key, double fallback, double least, dou
 double Config::positive(const std::string& key, std::optional<double> fallback) const {
   if (!has(key) && !fallback) reject(key, "is missing; give it a positive number");
   return number(key, fallback.value_or(0), 1e-30, 1e30);
+}
+
+std::vector<double> Config::positives(const std::string& key, int64_t count) const {
+  const auto is_positive = [](const nlohmann::json& item) { return item.is_number() && item.get<double>() > 0; };
+  if (!has(key) || !object_->at(key).is_array() || std::ssize(object_->at(key)) != count ||
+      !std::ranges::all_of(object_->at(key), is_positive))
+    reject(key, fmt::format("must be a list of {} positive numbers", count));
+  return object_->at(key).get<std::vector<double>>();
+}
+
+std::vector<double> Config::numbers(const std::string& key, int64_t count) const {
+  const nlohmann::json items =
+      is_list(key) ? object_->at(key) : nlohmann::json(count, object_->value(key, nlohmann::json()));
+  if (std::ssize(items) != count || !std::ranges::all_of(items, &nlohmann::json::is_number))
+    reject(key, fmt::format("must be a list of {} numbers", count));
+  return items.get<std::vector<double>>();
 }
 
 bool Config::flag(const std::string& key, bool fallback) const { return has(key) ? at(key).flag() : fallback; }

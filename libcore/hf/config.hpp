@@ -14,8 +14,12 @@ namespace weft {
 inline constexpr int64_t kMostConfigBytes = int64_t{16} << 20;
 inline constexpr int64_t kMostLayerFileBytes = int64_t{1} << 20;
 inline constexpr const char* kLayerFileName = "model.toml";
-inline constexpr const char* kClassifierName = "BertForSequenceClassification";
+/// After a family's prefix, in `architectures`.
+inline constexpr const char* kClassifierSuffix = "ForSequenceClassification";
+inline constexpr const char* kImageClassifierSuffix = "ForImageClassification";
+inline constexpr const char* kPreprocessorName = "preprocessor_config.json";
 inline constexpr int64_t kMostBlocks = 4096;
+inline constexpr int64_t kMostExperts = 1 << 14;
 inline constexpr int64_t kLargestConfigSize = int64_t{1} << 24;
 
 /// The files beside a model's config and weights that weft reads, and that an export carries.
@@ -29,7 +33,8 @@ inline constexpr std::array kCompanionNames{"tokenizer.json",
                                             "tokenizer.model",
                                             "chat_template.jinja",
                                             "chat_template.json",
-                                            "generation_config.json"};
+                                            "generation_config.json",
+                                            kPreprocessorName};
 
 /// A Hugging Face config.json, or an object inside one. A null value counts as absent. Every getter refuses a value of
 /// the wrong type or range, with its file, line and key.
@@ -47,12 +52,20 @@ class Config {
   /// For the few keys whose null is not their default.
   [[nodiscard]] bool is_null(const std::string& key) const;
   [[nodiscard]] bool lists(const std::string& key, const std::string& item) const;
+  /// A list of whole numbers.
+  [[nodiscard]] std::vector<int64_t> integers(const std::string& key) const;
+  [[nodiscard]] bool is_list(const std::string& key) const;
+  [[nodiscard]] bool is_object(const std::string& key) const;
   /// How many keys an object has.
   [[nodiscard]] int64_t keys() const;
+  [[nodiscard]] bool is_classifier() const;
+  /// Transformers takes the common name of a size too, and lets it win.
+  [[nodiscard]] std::string spelling(const char* own, const char* common) const { return has(common) ? common : own; }
   /// A classifier's names for its labels; empty if it has only Transformers' own, such as LABEL_0.
   [[nodiscard]] std::vector<std::string> label_names() const;
   /// This config as that of a classifier. Without `names`, it keeps its own if their number stays.
-  [[nodiscard]] Config as_classifier(int64_t labels, const std::vector<std::string>& names = {}) const;
+  [[nodiscard]] Config as_classifier(const std::string& architecture, int64_t labels,
+                                     const std::vector<std::string>& names = {}) const;
 
   [[nodiscard]] int64_t integer(const std::string& key, int64_t fallback, int64_t least, int64_t most) const;
   [[nodiscard]] int64_t size(const std::string& key, int64_t fallback) const {
@@ -64,6 +77,10 @@ class Config {
   }
   /// Required, unless there is a fallback.
   [[nodiscard]] double positive(const std::string& key, std::optional<double> fallback = std::nullopt) const;
+  /// A list of exactly `count` positive numbers.
+  [[nodiscard]] std::vector<double> positives(const std::string& key, int64_t count) const;
+  /// A list of exactly `count` numbers, or one that stands for all.
+  [[nodiscard]] std::vector<double> numbers(const std::string& key, int64_t count) const;
   [[nodiscard]] bool flag(const std::string& key, bool fallback) const;
   /// Returns the index of its value in `choices`; the first is the default.
   [[nodiscard]] size_t choice(const std::string& key, const std::vector<std::string>& choices) const;

@@ -13,6 +13,7 @@
 #include "base/text.hpp"
 #include "hf/cache.hpp"
 #include "hf/config.hpp"
+#include "hf/stacks.hpp"
 
 namespace weft {
 namespace {
@@ -45,7 +46,7 @@ SafeTensor read_entry(const std::shared_ptr<const File>& file, const std::string
     refuse("{}: is cut short: it has {} bytes, but {} ends at byte {}; download or copy it again", path,
            with_commas(file->size()), excerpt(name), with_commas(body + range[1]));
   }
-  SafeTensor tensor{file, entry["dtype"].get<std::string>(), std::nullopt, *shape, body + range[0]};
+  SafeTensor tensor{file, entry["dtype"].get<std::string>(), std::nullopt, *shape, body + range[0], {}};
   for (const auto& [spelling, dtype] : kDTypes) {
     if (spelling != tensor.dtype_name) continue;
     tensor.dtype = dtype;
@@ -86,6 +87,12 @@ SafeTensors open_indexed(const Path& index_path) {
 }  // namespace
 
 void SafeTensor::read(int64_t first, int64_t count, float* out) const {
+  if (!members.empty()) {
+    const int64_t size = product_of(members.front().shape);
+    for (int64_t at = first; at < first + count; at += size - at % size)
+      members[at / size].read(at % size, std::min(size - at % size, first + count - at), out + (at - first));
+    return;
+  }
   if (!dtype) fail("{}: cannot read {} values", file->path().string(), dtype_name);
   const int64_t width = size_of(*dtype);
   if (dtype == DType::kF32) return file->read_at(offset + first * width, count * width, out);
@@ -160,14 +167,17 @@ std::string safetensors_metadata(const Path& path, const std::string& key) {
 void write_safetensors(const Path& path, const std::vector<NamedShape>& tensors, DType dtype,
                        const std::function<void(const NamedShape&, const ValueSink&)>& produce,
                        const std::map<std::string, std::string>& metadata) {
-  const auto* known = std::ranges::find(kDTypes, dtype, &std::pair<std::string_view, DType>::second);
-  if (known == kDTypes.end()) fail("cannot write {} tensors", to_string(dtype));
+  const auto dtype_of = [&](const NamedShape& tensor) { return tensor.keeps_fp32 ? DType::kF32 : dtype; };
   nlohmann::json header{{"__metadata__", {{"format", "pt"}}}};
   for (const auto& [key, value] : metadata) header["__metadata__"][key] = value;
   int64_t end = 0;
-  for (const auto& [name, shape] : tensors) {
-    const int64_t begin = std::exchange(end, end + product_of(shape) * size_of(dtype));
-    header[name] = {{"dtype", known->first}, {"shape", shape}, {"data_offsets", {begin, end}}};
+  for (const NamedShape& tensor : tensors) {
+    const auto* known = std::ranges::find(kDTypes, dtype_of(tensor), &std::pair<std::string_view, DType>::second);
+    if (known == kDTypes.end()) fail("cannot write {} tensors", to_string(dtype));
+    for (const NamedShape& member : members_of(tensor)) {
+      const int64_t begin = std::exchange(end, end + product_of(member.shape) * size_of(known->second));
+      header[member.name] = {{"dtype", known->first}, {"shape", member.shape}, {"data_offsets", {begin, end}}};
+    }
   }
   std::string text = header.dump();
   text.resize(round_up(std::ssize(text), kLengthBytes), ' ');
@@ -176,12 +186,13 @@ void write_safetensors(const Path& path, const std::vector<NamedShape>& tensors,
     file.write({reinterpret_cast<const char*>(&length), kLengthBytes});
     file.write(text);
     std::string stored;
-    const ValueSink sink = [&](std::span<const float> values) {
-      stored.resize(values.size() * size_of(dtype));
-      from_floats(dtype, values.data(), std::ssize(values), stored.data());
-      file.write(stored);
-    };
-    for (const NamedShape& tensor : tensors) produce(tensor, sink);
+    for (const NamedShape& tensor : tensors) {
+      produce(tensor, [&](std::span<const float> values) {
+        stored.resize(values.size() * size_of(dtype_of(tensor)));
+        from_floats(dtype_of(tensor), values.data(), std::ssize(values), stored.data());
+        file.write(stored);
+      });
+    }
   });
 }
 

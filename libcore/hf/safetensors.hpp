@@ -20,7 +20,8 @@ struct SafeTensor {
   std::string dtype_name;
   std::optional<DType> dtype;  ///< absent unless it is a floating-point type that weft reads
   Shape shape;
-  int64_t offset = 0;  ///< in the file
+  int64_t offset = 0;               ///< in the file
+  std::vector<SafeTensor> members;  ///< of a stack, which hold its values
 
   void read(int64_t first, int64_t count, float* out) const;
 };
@@ -37,12 +38,13 @@ std::optional<SafeTensors> open_model_weights(const Path& model);
 struct NamedShape {
   std::string name;
   Shape shape;
+  bool keeps_fp32 = false;  ///< whatever the file's other tensors are
 };
 
 /// Takes a tensor's values, in order, a run at a time.
 using ValueSink = std::function<void(std::span<const float>)>;
 
-/// Writes a file atomically. `produce` gives each tensor's values to the sink.
+/// Writes a file atomically. `produce` gives each tensor's values to the sink. A stack is listed as its members.
 void write_safetensors(const Path& path, const std::vector<NamedShape>& tensors, DType dtype,
                        const std::function<void(const NamedShape&, const ValueSink&)>& produce,
                        const std::map<std::string, std::string>& metadata = {});

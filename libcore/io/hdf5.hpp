@@ -9,7 +9,7 @@
 
 namespace weft {
 
-/// An HDF5 file of fp32 vectors and matrices, text, and unsigned attributes, for one process. Every failure throws an
+/// An HDF5 file of fp32 tensors, text, and unsigned attributes, for one process. Every failure throws an
 /// Error, and the file system's own an IoError.
 class Hdf5File {
  public:

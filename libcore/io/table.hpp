@@ -12,6 +12,10 @@ inline constexpr std::string_view kParquetMagic = "PAR1";
 inline constexpr std::string_view kArrowFileMagic{"ARROW1\0\0", 8};
 inline constexpr std::string_view kArrowStreamMagic = "\xFF\xFF\xFF\xFF";
 
+/// Bytes that start with either are an image, and become {"base64": "..."} in a row.
+inline constexpr std::string_view kPngMagic = "\x89PNG";
+inline constexpr std::string_view kJpegMagic = "\xFF\xD8\xFF";
+
 /// By a file's first 8 bytes.
 inline bool is_table(std::string_view start) {
   return start.starts_with(kParquetMagic) || start.starts_with(kArrowFileMagic) || start.starts_with(kArrowStreamMagic);

@@ -7,8 +7,8 @@
 
 namespace weft {
 
-enum class Precision : uint8_t { kAuto, kF32, kBF16 };
-inline Words words_of(Precision /*any*/) { return {"auto", "fp32", "bf16"}; }
+enum class Precision : uint8_t { kAuto, kF32, kBF16, kFP8 };
+inline Words words_of(Precision /*any*/) { return {"auto", "fp32", "bf16", "fp8"}; }
 
 enum class DeviceChoice : uint8_t { kAuto, kCpu, kCuda };
 inline Words words_of(DeviceChoice /*any*/) { return {"auto", "cpu", "cuda"}; }
@@ -35,5 +35,8 @@ inline Words words_of(Recompute /*any*/) { return {"none", "selective", "full", 
 
 enum class OffloadChoice : uint8_t { kNone, kOptimizer, kAll, kAuto };
 inline Words words_of(OffloadChoice /*any*/) { return {"none", "optimizer", "all", "auto"}; }
+
+enum class Augmentation : uint8_t { kNone, kFlip, kCrop, kCropAndFlip };
+inline Words words_of(Augmentation /*any*/) { return {"none", "flip", "crop", "crop-flip"}; }
 
 }  // namespace weft

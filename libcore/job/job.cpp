@@ -8,6 +8,7 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "hf/config.hpp"
+#include "hf/peft.hpp"
 #include "job/keys.hpp"
 
 namespace weft {
@@ -54,6 +55,10 @@ std::vector<Input> inputs_of(const Job& job) {
                             {"parallel.schedule", job.parallel.schedule.file}};
   for (const Path& path : job.data.train) inputs.push_back({"data.train", path});
   for (const Path& path : job.data.eval) inputs.push_back({"data.eval", path});
+  if (!job.lora.from.empty()) {
+    for (const char* name : {kAdapterConfigName, kAdapterWeightsName})
+      inputs.push_back({"lora.from", job.lora.from / name});
+  }
   if (!job.output.dir.empty()) inputs.push_back({"output.dir", job.output.dir / "checkpoints"});
   // A model's folder may be the working folder, and so hold anything else too.
   for (const auto& [key, path] : {std::pair{"model.path", job.model.path}, {"model.tokenizer", job.model.tokenizer}}) {
@@ -93,6 +98,10 @@ double learning_rate(const Job& job, int64_t step) {
   const double left =
       optimizer.schedule == RateSchedule::kCosine ? (1 + std::cos(std::numbers::pi * done)) / 2 : 1 - done;
   return optimizer.lr * left + optimizer.min_lr * (1 - left);
+}
+
+std::string data_ranks_text(const Job::Parallel& parallel) {
+  return fmt::format("dp {}{}", parallel.dp.value(), parallel.cp > 1 ? fmt::format(" x cp {}", parallel.cp) : "");
 }
 
 }  // namespace weft

@@ -9,6 +9,8 @@
 #include "base/outputs.hpp"
 #include "job/choices.hpp"
 #include "memory/chunk_search.hpp"
+#include "model/adapter.hpp"
+#include "model/mixture.hpp"
 #include "objective/objective.hpp"
 #include "optimizer/optimizer.hpp"
 #include "pipeline/partition.hpp"
@@ -48,6 +50,7 @@ struct Job {
     Path tokenizer;
     std::optional<int64_t> labels;
     std::vector<std::string> freeze;
+    std::optional<int64_t> norm_group;
     // These are no keys.
     std::vector<std::string> label_names;       ///< as the data has them
     std::string path_advice, tokenizer_advice;  ///< how to download what they may name
@@ -57,10 +60,11 @@ struct Job {
     std::vector<Path> train;
     std::vector<Path> eval;
     std::vector<std::string> weights;
-    std::optional<int64_t> seq_len;
+    std::optional<int64_t> seq_len, target_len;
     bool shuffle = true;
     bool pack = false;
-    std::string text_column = "text", pair_column = "text_pair", label_column = "label";
+    std::string text_column = "text", pair_column = "text_pair", label_column = "label", image_column = "image";
+    Augmentation augment = Augmentation::kNone;
     ChoiceOrFile<ChatStyle> chat_template;
     std::string chat_date;  ///< empty for today's
     double mask_rate = 0.15;
@@ -92,6 +96,7 @@ struct Job {
   struct Eval {
     int64_t every = 100;
     int64_t rows = 256;
+    bool scores_rows = false;  ///< no key: whether each row's log-likelihood is needed
   } eval;
 
   struct Optimizer : OptimizerOptions {
@@ -103,11 +108,26 @@ struct Job {
     double min_lr = 0;
   } optimizer;
 
+  struct Lora : Adapter {
+    Path from;
+    bool is_inherited = false;  ///< no key: whether it is that of the checkpoint that the job goes on from
+  } lora;
+
+  struct Dpo {
+    double beta = 0.1;
+  } dpo;
+  Balancing moe;
+
   struct Parallel {
     std::optional<int64_t> dp;
+    int64_t cp = 1;
     int64_t tp = 1;
     int64_t pp = 1;
+    int64_t ep = 1;
+    Dispatch dispatch = Dispatch::kAuto;
     bool sequence = false;
+    bool overlap = true;
+    std::optional<int64_t> overlap_pieces;
     ChoiceOrFile<PolicyChoice> policy;
     std::string solved_policy;  ///< no key: the text that `auto` stands for, once it is solved
     double solver_seconds = 10;
@@ -118,6 +138,9 @@ struct Job {
     std::optional<int64_t> virtual_stages;
     std::optional<int64_t> zero;
     std::optional<int64_t> zero_group;
+
+    /// The ranks that have tokens of their own, once dp is resolved.
+    [[nodiscard]] int64_t data_ranks() const { return dp.value() * cp; }
   } parallel;
 
   struct Memory {
@@ -147,6 +170,9 @@ struct Job {
   bool is_saved = false;  ///< whether that is a run's own job.toml, which sets every key
 
   [[nodiscard]] bool sets(const std::string& key) const { return places.contains(key); }
+  [[nodiscard]] bool compares_pairs() const {
+    return train.objective != nullptr && train.objective->facts.compares_pairs;
+  }
   /// Throws "place: key = value <complaint>".
   [[noreturn]] void reject(const std::string& key, const std::string& complaint) const;
 };
@@ -164,5 +190,8 @@ std::vector<Input> inputs_of(const Job& job);
 void resolve_schedule(Job& job);
 /// The learning rate of a step, from 1, after that.
 double learning_rate(const Job& job, int64_t step);
+
+/// Such as "dp 4", or "dp 4 x cp 2".
+std::string data_ranks_text(const Job::Parallel& parallel);
 
 }  // namespace weft

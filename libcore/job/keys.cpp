@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "hf/peft.hpp"
 #include "memory/chunk_search.hpp"
 #include "mesh/mesh.hpp"
 
@@ -69,28 +70,38 @@ std::vector<Key> keys_of(Job& job) {
       neutral(plain("model.tokenizer", &job.model.tokenizer, "Another model's folder or id, or a tokenizer.json",
                     "the model's own; without one, text is read as bytes")),
       ranged("model.labels", &job.model.labels, 2, kMostRows,
-             "Makes a BERT a classifier with this many labels, with a new head if its weights have none",
+             "Makes the model a classifier with this many labels, with a new head if its weights have none",
              "as config.json or the data says"),
       plain("model.freeze", &job.model.freeze,
             R"(Parameters that are not trained, by name or pattern, such as ["transformer.wte", "*.h.[0-3].*"])",
             "none"),
+      ranged("model.norm_group", &job.model.norm_group, 1, kMostRows,
+             "How many consecutive rows of a step share batch normalisation's statistics",
+             "the least divisor of train.batch from 16 up, or else all its rows"),
       plain("data.train", &job.data.train,
-            "Files to train on: text, JSON Lines, CSV or token files. One path or a list; globs and folders too",
+            "Files to train on: text, JSON Lines, CSV, Parquet, token files or images. One path or a list; globs and "
+            "folders too",
             "required"),
       neutral(plain("data.eval", &job.data.eval, "Held-out files, of the same kinds", "no evaluation")),
       plain("data.weights", &job.data.weights, "For each path of data.train, its share of the rows that are taken",
             "every row once an epoch"),
       ranged("data.seq_len", &job.data.seq_len, 1, kMostRows, "Tokens in a row",
              "for examples, what the longest needs, up to the model's context; for text, that context, up to 1024"),
+      ranged("data.target_len", &job.data.target_len, 1, kMostRows,
+             "For an encoder-decoder: tokens in a row's target. data.seq_len is then for its source",
+             "what the longest target needs, up to data.seq_len"),
       plain("data.shuffle", &job.data.shuffle,
             "Shuffle the rows anew each epoch, by the seed alone. With false, steps take the rows in order and wrap at "
             "the end"),
       plain("data.pack", &job.data.pack, "Pack several short training rows into one, none attending to another"),
       plain("data.text_column", &job.data.text_column, "The key or column of a row's text"),
       plain("data.pair_column", &job.data.pair_column,
-            "For a classifier: the key or column of a row's second text, if it has one"),
+            "The key or column of a row's second text: a classifier's, if it has one, or an encoder-decoder's target"),
       plain("data.label_column", &job.data.label_column,
             "The key or column of a row's label. With an empty name, a masked BERT ignores labels"),
+      plain("data.image_column", &job.data.image_column, "The key or column of a row's image"),
+      one_of("data.augment", &job.data.augment,
+             "How training images are varied at random: mirrored, cropped to a part that is then resized, or both"),
       one_of(
           "data.chat_template", &job.data.chat_template.choice,
           "How chats are written out: by the model's own template, by plain ChatML or Llama 3, or by a file of Jinja",
@@ -122,7 +133,8 @@ std::vector<Key> keys_of(Job& job) {
           "train.deterministic", &job.train.deterministic,
           "On GPUs, give the same bits on every run and resume, at some cost in time and memory. CPUs always do")),
       one_of("train.precision", &job.train.precision,
-             "fp32, or bf16 with fp32 master weights, moments and accumulation. auto is fp32 on CPUs and bf16 on GPUs"),
+             "fp32; bf16 with fp32 master weights, moments and accumulation; or fp8, which is bf16 with the products "
+             "of the blocks in 8 bits. auto is fp32 on CPUs and bf16 on GPUs"),
       neutral(one_of("train.device", &job.train.device,
                      "What computes. auto takes GPUs if every rank has one, and CPUs if none has")),
       neutral(plain("train.cudnn", &job.train.cudnn,
@@ -154,7 +166,8 @@ std::vector<Key> keys_of(Job& job) {
           job.optimizer.kind,
           "muon orthogonalises the updates of the blocks' matrices, and leaves all other parameters to AdamW"),
       ranged("optimizer.lr", &job.optimizer.lr, 0, kHuge,
-             "The peak learning rate. Trained weights get 2e-5 by default"),
+             "The peak learning rate. Trained weights get 2e-5 by default, and an adapter 2e-4. DPO gets 1e-6, or 1e-5 "
+             "with an adapter"),
       ranged("optimizer.beta1", &job.optimizer.beta1, 0, 0.999999, "Decay of AdamW's first moment"),
       ranged("optimizer.beta2", &job.optimizer.beta2, 0, 0.999999, "Decay of its second moment"),
       ranged("optimizer.eps", &job.optimizer.eps, 1e-30, kHuge, "Added to the second moment's root"),
@@ -173,11 +186,40 @@ std::vector<Key> keys_of(Job& job) {
              "all after the warm-up; for wsd, a tenth of the steps"),
       ranged("optimizer.min_lr", &job.optimizer.min_lr, 0, kHuge, "The learning rate that the decay ends at"),
 
+      ranged("lora.rank", &job.lora.rank, 0, kMostAdapterRank,
+             "Above 0, freezes the model and trains an adapter of this rank"),
+      ranged("lora.alpha", &job.lora.alpha, 0, kHuge,
+             "The adapter's output is scaled by alpha / rank; 0 for twice the rank"),
+      ranged("lora.dropout", &job.lora.dropout, 0, 0.999, "Dropout on the adapter's inputs"),
+      plain("lora.targets", &job.lora.targets,
+            R"(The linear layers to adapt, by the ends of their names, such as ["q_proj", "v_proj"])",
+            "every linear layer of the blocks"),
+      plain("lora.modules_to_save", &job.lora.modules_to_save,
+            R"(Modules to train whole beside the adapter, such as ["norm"])", "a classifier's head"),
+      neutral(plain("lora.from", &job.lora.from,
+                    "A PEFT adapter's folder to go on from. It gives the rank, alpha and targets", "a new adapter")),
+      ranged("dpo.beta", &job.dpo.beta, 1e-6, kHuge, "The higher it is, the closer DPO stays to the starting weights"),
+      one_of("moe.balance", &job.moe.balance,
+             "How the experts' load is kept even: by a loss, or by moving the routers' biases. auto takes the bias if "
+             "the model has one, and otherwise the config's loss; with LoRA or DPO, neither"),
+      ranged("moe.balance_weight", &job.moe.balance_weight, 0, 1e6,
+             "For loss: what it counts for. By default the config's router_aux_loss_coef, if it has one"),
+      ranged("moe.bias_rate", &job.moe.bias_rate, 1e-12, 1e6, "For bias: how far it moves in a step"),
       ranged("parallel.dp", &job.parallel.dp, 1, kMostRanks, "Data-parallel replicas", "the remaining ranks"),
+      ranged("parallel.cp", &job.parallel.cp, 1, kMostRanks, "Ranks that share each row along its sequence"),
       ranged("parallel.tp", &job.parallel.tp, 1, kMostRanks, "Ranks that share each layer's tensors"),
       ranged("parallel.pp", &job.parallel.pp, 1, kMostRanks, "Pipeline stages"),
+      ranged("parallel.ep", &job.parallel.ep, 1, kMostRanks,
+             "Over how many of the dp x cp ranks a layer's experts are spread"),
+      one_of("parallel.dispatch", &job.parallel.dispatch,
+             "How tokens reach their experts. auto gathers if ep is at most the experts that a token picks"),
       plain("parallel.sequence", &job.parallel.sequence,
             "Shard norms and residuals along the sequence over tp, which saves memory at no more traffic"),
+      plain("parallel.overlap", &job.parallel.overlap,
+            "On GPUs, run the collectives of tp and cp beside kernels that do not need their results"),
+      ranged("parallel.overlap_pieces", &job.parallel.overlap_pieces, 1, 16,
+             "For overlap: into how many pieces a product and its collective are cut, where its tokens divide",
+             "as many as pay"),
       one_of("parallel.policy", &job.parallel.policy.choice,
              "How the model is sharded. default splits heads, the MLP's width and the vocabulary over tp; "
              "auto solves for the fastest use of tp; a policy file overrides the default",
@@ -195,17 +237,17 @@ std::vector<Key> keys_of(Job& job) {
              "The pipeline's order of passes, or a CSV file of your own", &job.parallel.schedule.file),
       ranged("parallel.virtual_stages", &job.parallel.virtual_stages, 1, 4096, "Stages for each pipeline rank",
              "2 for interleaved and zb-v, and otherwise 1"),
-      ranged(
-          "parallel.zero", &job.parallel.zero, 0, 3,
-          "What dp ranks share out: 1, the optimizer's state; 2, gradients too; 3, weights too. With 0, each holds all",
-          "1 if dp is above 1, and otherwise 0"),
+      ranged("parallel.zero", &job.parallel.zero, 0, 3,
+             "What dp and cp ranks share out: 1, the optimizer's state; 2, gradients too; 3, weights too. With 0, each "
+             "holds all",
+             "1 if dp is above 1, and otherwise 0"),
       ranged("parallel.zero_group", &job.parallel.zero_group, 1, kMostRanks,
              "How many neighbouring dp ranks share it out, such as those of a node. The groups replicate it",
              "all of dp"),
 
       one_of("memory.recompute", &job.memory.recompute,
              "Activations to compute again rather than keep: all but those of products and attention; all but "
-             "each layer's input; or the cheapest that fit the limit"),
+             "each layer's input; or the cheapest that fit the limit. LoRA and DPO take auto by default"),
       one_of("memory.offload", &job.memory.offload,
              "State to keep in host memory or on disk: the optimizer's; weights and gradients too; or the "
              "least that fits the limit"),

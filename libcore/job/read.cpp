@@ -177,6 +177,8 @@ void assign(Job& job, const std::string& name, const Given& given) {
       ++path;
     }
   }
+  if (name == "lora.from" && !is_present(job.lora.from))
+    job.lora.from = find_in_hub_cache(given.items.front()).value_or(job.lora.from);
   if (name == "model.tokenizer")
     look_in_hub_cache(given.items.front(), job.model.tokenizer, job.model.tokenizer_advice);
 }

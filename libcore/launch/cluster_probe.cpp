@@ -28,8 +28,9 @@ double seconds_of(Device& device, int turns, const std::function<void()>& queue)
 
 /// From a reduce-scatter and an all-gather in every group at once, of a small size and of a large one.
 Link measure_link(const World& world, Device& device, Transport& transport, const std::vector<int>& ranks,
-                  int64_t most_bytes) {
+                  bool is_over_nccl) {
   constexpr double kLongEnough = 0.05;
+  const int64_t most_bytes = int64_t{is_over_nccl ? 256 : 16} << 20;
   const int group = transport.open_group(ranks);
   const int size = count_of(ranks);
   const Memory memory = device.allocate(2 * most_bytes);
@@ -47,7 +48,7 @@ Link measure_link(const World& world, Device& device, Transport& transport, cons
   int64_t bytes = 1 << 20;
   while (bytes < most_bytes && time(bytes, 1) < kLongEnough) bytes *= 4;
   const double large = std::min({time(bytes, 3), time(bytes, 3), time(bytes, 3)});
-  return {small / latencies_of(CollectiveKind::kAllReduce, size),
+  return {alpha_from(small, size, is_over_nccl),
           std::max(large - small, large / 10) /
               bytes_received(CollectiveKind::kAllReduce, size, static_cast<double>(bytes))};
 }
@@ -117,7 +118,7 @@ Cluster probe_cluster(const World& world, const Hardware& hardware, const std::v
   const auto link_over = [&](int count, int stride) {
     std::vector<int> ranks(count);
     for (int i = 0; i < count; ++i) ranks[i] = world.rank() + (i - world.rank() / stride % count) * stride;
-    return measure_link(world, *device, *transport, ranks, int64_t{hardware.gpu() != nullptr ? 256 : 16} << 20);
+    return measure_link(world, *device, *transport, ranks, hardware.gpu() != nullptr);
   };
   cluster.network.clear();
   if (neighbours > 1) cluster.network.push_back({"within a node", cluster.node_ranks, link_over(neighbours, 1)});

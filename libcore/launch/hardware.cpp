@@ -1,6 +1,7 @@
 #include "launch/hardware.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <set>
 
@@ -35,9 +36,12 @@ Hardware::Hardware(const World& world, const Job& job, std::string program)
   const int64_t sharers = over_sharers(1);
   // By the total, and not by what is free just now, so that a resume repeats the plan.
   const int64_t memory = gpu_ ? gpu_->facts().total_bytes : limits_.memory;
-  resources_ = {world.size(), choose_threads(job), gpu_ ? DeviceKind::kCuda : DeviceKind::kCpu,
+  resources_ = {world.size(),
+                choose_threads(job),
+                gpu_ ? DeviceKind::kCuda : DeviceKind::kCpu,
                 world.least(default_limit(memory / sharers)),
-                world.least(default_limit(limits_.memory / count_of(world.gather_on_node({}))))};
+                world.least(default_limit(limits_.memory / count_of(world.gather_on_node({})))),
+                static_cast<double>(world.least(std::llround(10 * (gpu_ ? gpu_->facts().capability : kHopper)))) / 10};
 }
 
 void Hardware::choose_device(const Job& job) {
@@ -194,7 +198,9 @@ std::unique_ptr<Transport> Hardware::connect(Device& device, const PlannedJob& p
     const auto wait = world_.awaiting();
     if (overlaps_groups(planned.training)) world_.together([&] { transport->check_overlap(); });
     transport->open_groups(planned.training, world_.rank());
-    if (planned.evaluation) transport->open_groups(*planned.evaluation, world_.rank());
+    for (const std::optional<Program>* other : {&planned.evaluation, &planned.scoring}) {
+      if (*other) transport->open_groups(**other, world_.rank());
+    }
   }
   if (gpu_) check_gpu_memory(planned, free_at_first_);
   return transport;

@@ -3,6 +3,7 @@
 #include "base/atomic_file.hpp"
 #include "base/json.hpp"
 #include "base/random.hpp"
+#include "base/text.hpp"
 #include "checkpoint/run_folder.hpp"
 #include "job/keys.hpp"
 #include "job/read.hpp"
@@ -25,6 +26,9 @@ std::string premises_of(const Job& job, const Config& config, const Resources& r
       text += fmt::format("\n{} {} {}", key, value.value_or(""), job.places.contains(key));
   }
   if (job.optimizer.kind != optimizer_kinds().data()) text += job.optimizer.kind->name;
+  if (job.compares_pairs()) text += job.train.objective->facts.name;
+  if (job.lora.rank > 0 || !job.lora.from.empty())
+    text += fmt::format("\n{} {} {}", job.lora.rank, job.lora.from.filename().string(), join(job.lora.targets, " "));
   return fmt::format("{:016x}", hash_name(text));
 }
 
@@ -58,7 +62,7 @@ Json decide(const Job& job, const ModelSpec& model, const Resources& resources, 
   const auto settings = settings_of(best.job);
   Json keys = Json::object();
   for (const char* key : kSearchedKeys) {
-    std::string word = settings.at(key).value();
+    std::string word = settings.at(key).value_or("auto");
     std::erase(word, '"');
     if (key != std::string_view("parallel.schedule") || best.job.parallel.schedule.file.empty()) keys[key] = word;
   }

@@ -10,6 +10,7 @@
 #include "base/json.hpp"
 #include "base/text.hpp"
 #include "hf/config.hpp"
+#include "hf/peft.hpp"
 #include "hf/safetensors.hpp"
 #include "io/serial.hpp"
 #include "job/keys.hpp"
@@ -65,6 +66,9 @@ Manifest model_files(const Job& job) {
   add_if_present("parallel.policy:", job.parallel.policy.file, files);
   add_if_present("data.chat_template:", job.data.chat_template.file, files);
   add_if_present("parallel.schedule:", job.parallel.schedule.file, files);
+  for (const std::string name : {kAdapterConfigName, kAdapterWeightsName}) {
+    if (!job.lora.from.empty()) add_if_present("lora.from:" + name, job.lora.from / name, files);
+  }
   const Path& model = job.model.path;
   if (!is_present(model)) return files;
   const bool is_file = !is_folder(model);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <map>
+#include <numeric>
 #include <set>
 #include <tuple>
 
@@ -24,6 +25,8 @@ struct Usage {
   int kind = 0;  ///< parameters of one kind are reduced, counted and stepped alike
   /// Whether its rule needs whole matrices. It then has a chunk to itself, so that the layers' chunks are alike.
   bool is_solitary = false;
+  /// Whether several uses must agree on it: on several ranks, or as terms of one gradient.
+  bool is_shared = false;
   /// What lies in a chunk as one: the parameter's WeightGroup if it is the first there, none if it is a later one.
   std::vector<int> members;
 };
@@ -51,7 +54,9 @@ std::vector<Usage> usages_of(const Graph& graph, const Plan& plan) {
       fail("the terms of {}'s gradient are sharded differently", graph.parameters[term.parameter].name);
     partial = spec.partial;
   }
-  std::map<std::tuple<bool, bool, std::vector<std::string>, Axes, std::optional<Axes>>, std::vector<int>> kinds;
+  std::map<std::tuple<bool, bool, bool, bool, bool, std::vector<std::string>, Axes, std::optional<Axes>>,
+           std::vector<int>>
+      kinds;
   for (int index = 0; index < count_of(usages); ++index) {
     Usage& usage = usages[index];
     if (usage.ranks.empty()) usage.ranks = {plan.schedule.rank_of_stage.back()};  // it is still loaded and saved
@@ -61,8 +66,9 @@ std::vector<Usage> usages_of(const Graph& graph, const Plan& plan) {
     const Parameter& parameter = graph.parameters[index];
     const UpdateRule* rule = plan.optimizer && !parameter.is_frozen ? &plan.optimizer->rule_for(parameter) : nullptr;
     usage.is_solitary = rule != nullptr && as_matrix_rule(*rule) != nullptr;
-    kinds[{parameter.is_frozen, parameter.decays(), rule != nullptr ? rule->slots() : std::vector<std::string>(),
-           splitting, usage.partial}]
+    usage.is_shared = parameter.is_of_base ? usage.ranks.size() > 1 : usage.units.size() > 1;
+    kinds[{parameter.is_state, parameter.is_of_base, parameter.is_frozen, parameter.decays(), parameter.is_fp8,
+           rule != nullptr ? rule->slots() : std::vector<std::string>(), splitting, usage.partial}]
         .push_back(index);
   }
   for (int kind = 0; const auto& [key, members] : kinds) {
@@ -106,19 +112,27 @@ class RankChunker {
     return sum;
   }
 
+  [[nodiscard]] bool holds_state(const ChunkPlan& chunk) const {
+    return graph_.parameters[chunk.parameters.front()].is_state;
+  }
+
   [[nodiscard]] ChunkPlan chunk_of(std::vector<int> parameters, bool is_private) const {
     const int index = parameters.front();
     const Usage& usage = usages_[index];
     ChunkPlan chunk{std::move(parameters), usage.partial.value_or(Axes{})};
     chunk.is_private = is_private;
     if (usage.ranks.size() > 1) chunk.pp_ranks.assign(usage.ranks.begin(), usage.ranks.end());
-    if (options_.zero == 0) return chunk;
-    const Axes sharers = plan_.mesh.zero_axes();
+    const Axes spreading =
+        plan_.parameter_specs[index].uses_any(plan_.mesh.expert_axes()) ? plan_.mesh.expert_axes() : Axes{};
+    chunk.stride = plan_.mesh.size(spreading);
+    if (options_.zero == 0 || holds_state(chunk)) return chunk;
+    const Axes sharers = without(plan_.mesh.zero_axes(), spreading);
     // Sharding a frozen parameter saves only its master, or its whole weight where that can leave.
-    const bool is_worth_sharding = graph_.parameters[index].is_frozen &&
-                                   !plan_.parameter_specs[index].uses_any(sharers) &&
-                                   (usage.dtype != DType::kF32 || (options_.zero == 3 && !is_private));
-    if (contains_any(chunk.partial, sharers) || is_worth_sharding) chunk.shards = plan_.zero_group;
+    const bool is_worth_sharding =
+        graph_.parameters[index].is_frozen && !plan_.parameter_specs[index].uses_any(sharers) &&
+        ((usage.dtype != DType::kF32 && !graph_.parameters[index].is_of_base) || (options_.zero == 3 && !is_private));
+    if (contains_any(chunk.partial, sharers) || is_worth_sharding)
+      chunk.shards = plan_.zero_group / std::gcd(plan_.zero_group, chunk.stride);
     return chunk;
   }
 
@@ -131,7 +145,7 @@ class RankChunker {
     for (int index = 0; index < count_of(usages_); ++index) {
       const Usage& usage = usages_[index];
       if (!usage.ranks.contains(rank_) || usage.members.empty()) continue;
-      if (usage.units.size() > 1) {
+      if (usage.is_shared) {
         private_.push_back(chunk_of({index}, true));
         continue;
       }
@@ -140,7 +154,8 @@ class RankChunker {
       largest = std::max(largest, room(usage.members));
     }
     for (const auto& [kind, members] : kinds) {
-      if (room(members) >= largest || usages_[members.front()].is_solitary) continue;
+      const bool is_state = graph_.parameters[members.front()].is_state;
+      if (!is_state && (room(members) >= largest || usages_[members.front()].is_solitary)) continue;
       private_.push_back(chunk_of(members, true));
       std::erase_if(unshared, [&, own = kind](int index) { return usages_[index].kind == own; });
     }
@@ -158,7 +173,7 @@ class RankChunker {
       int64_t left = total * std::clamp(share, 0, kOptimizerOffloaded) / kOptimizerOffloaded;
       for (auto* chunks : lists) {
         for (ChunkPlan& chunk : *chunks) {
-          if (!chunk.pp_ranks.empty() || room(chunk.parameters) > left) continue;
+          if (!chunk.pp_ranks.empty() || holds_state(chunk) || room(chunk.parameters) > left) continue;
           chunk.offload = how;
           left -= room(chunk.parameters);
         }
@@ -169,7 +184,8 @@ class RankChunker {
     // A host and a GPU round differently, so a tied weight's replicas must all be stepped by the same one.
     for (ChunkPlan& chunk : private_) {
       for (const int rank : options_.offload.empty() ? std::vector<int>{} : chunk.pp_ranks) {
-        if (options_.offload.at(rank) >= kOptimizerOffloaded) chunk.offload = Offload::kOptimizer;
+        if (options_.offload.at(rank) >= kOptimizerOffloaded && !holds_state(chunk))
+          chunk.offload = Offload::kOptimizer;
       }
     }
     for (ChunkPlan& chunk : public_) {
@@ -248,8 +264,8 @@ int64_t room_of(const Graph& graph, const Plan& plan, int parameter) {
 
 std::vector<StatePlan> plan_state(const Graph& fused, const Plan& plan, const StateOptions& options) {
   std::vector<Usage> usages = usages_of(fused, plan);
-  std::vector<WeightGroup> groups = find_weight_groups(
-      fused, plan, [&](int index) { return usages[index].units.size() > 1 ? kNone : usages[index].kind; });
+  std::vector<WeightGroup> groups =
+      find_weight_groups(fused, plan, [&](int index) { return usages[index].is_shared ? kNone : usages[index].kind; });
   for (const WeightGroup& group : groups) {
     for (const int index : group.parameters) usages[index].members.clear();
     usages[group.parameters.front()].members = group.parameters;

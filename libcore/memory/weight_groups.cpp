@@ -2,6 +2,7 @@
 
 #include <array>
 #include <map>
+#include <set>
 
 #include "graph/ops/product.hpp"
 
@@ -35,6 +36,7 @@ std::vector<WeightGroup> find_weight_groups(const Graph& fused, const Plan& plan
   };
   // By the input, the stage, the weights' rows, and the kinds of weight and bias.
   std::map<std::array<int, 5>, std::array<WeightGroup, 2>> sharers;
+  std::set<int> grouped;  // DPO reads the base twice
   for (const Node& node : fused.nodes) {
     if (node.phase != Phase::kForward || node.op->name() != Product::kName || node.addends[0] != kNone) continue;
     const bool has_bias = node.inputs.size() > 2;
@@ -45,9 +47,11 @@ std::vector<WeightGroup> find_weight_groups(const Graph& fused, const Plan& plan
     const Value& weight = fused.values[node.inputs[1]];
     const MatrixForm form = product.matrix_form(fused.values[node.inputs[0]].type.shape, weight.type.shape);
     const int row_dims = form.rhs_transposed ? 0 : weight.type.rank() - product.bias_rank();
+    if (product.is_wide()) continue;
     if (row_dims > 0 &&
         (!is_only_multiplied[weight.index] || fused.parameters[weight.index].storage.row_dims != row_dims))
       continue;
+    if (!grouped.insert(weight.index).second) continue;
     auto& [weights, biases] = sharers[{node.inputs[0], plan.stage_of(node), row_dims, weight_kind, bias_kind}];
     weights.row_dims = row_dims;
     weights.parameters.push_back(weight.index);

@@ -1,6 +1,7 @@
 #include "mesh/mesh.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -17,9 +18,10 @@ Mesh::Mesh(std::vector<MeshAxis> axes) : axes_(std::move(axes)) {
   }
 }
 
-Mesh Mesh::for_training(int dp, int tp, int pp, const std::vector<MeshAxis>& further) {
+Mesh Mesh::for_training(int dp, int tp, int pp, const std::vector<MeshAxis>& further, int cp) {
   std::vector<MeshAxis> axes{{std::string(kPipelineAxis), pp, kAcrossNodes},
                              {std::string(kDataAxis), dp, kAcrossNodes, true, true}};
+  if (cp > 1) axes.push_back({std::string(kContextAxis), cp, kAcrossNodes, false, true, false, true});
   axes.insert(axes.end(), further.begin(), further.end());
   axes.push_back({std::string(kTensorAxis), tp, kWithinNode});
   return Mesh(std::move(axes));
@@ -27,11 +29,29 @@ Mesh Mesh::for_training(int dp, int tp, int pp, const std::vector<MeshAxis>& fur
 
 Mesh Mesh::with_axis_split(std::string_view name, int outer) const {
   std::vector<MeshAxis> axes = axes_;
-  const MeshAxis whole = axes[axis(name)];
-  axes[axis(name)] = {whole.name + ".1", whole.size / outer, whole.link, whole.splits_batch, whole.shares_state};
-  axes.insert(axes.begin() + axis(name),
-              {whole.name + ".0", outer, whole.link, whole.splits_batch, whole.shares_state});
+  const auto first = axes.insert(axes.begin() + axis(name), axes_[axis(name)]);
+  first[0].name += ".0";
+  first[0].size = outer;
+  first[1].name += ".1";
+  first[1].size /= outer;
   return Mesh(std::move(axes));
+}
+
+Mesh Mesh::with_experts_over(int ranks) const {
+  Mesh mesh = *this;
+  const int of_context = std::gcd(ranks, context_ranks());
+  for (const auto& [name, own] : {std::pair{kContextAxis, of_context}, {kDataAxis, ranks / of_context}}) {
+    if (own == 1) continue;
+    if (own < size(name)) mesh = mesh.with_axis_split(name, size(name) / own);
+    mesh.axes_[mesh.axes_named(name).back()].spreads_experts = true;
+  }
+  return mesh;
+}
+
+Axes Mesh::zero_axes() const {
+  Axes axes = axes_where(&MeshAxis::shares_state);
+  std::ranges::stable_sort(axes, {}, [&](int axis) { return axes_[axis].spreads_experts; });
+  return axes;
 }
 
 Axes Mesh::axes_named(std::string_view name) const {

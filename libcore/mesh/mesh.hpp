@@ -10,6 +10,7 @@ namespace weft {
 
 inline constexpr std::string_view kPipelineAxis = "pp";
 inline constexpr std::string_view kDataAxis = "dp";
+inline constexpr std::string_view kContextAxis = "cp";
 inline constexpr std::string_view kTensorAxis = "tp";
 
 /// Indices of a mesh's axes.
@@ -36,6 +37,8 @@ struct MeshAxis {
   // Its roles. Passes ask for the axes that have one, and never for an axis by name.
   bool splits_batch = false;
   bool shares_state = false;  ///< ZeRO may divide a parameter's state over it
+  bool spreads_experts = false;
+  bool splits_context = false;  ///< its ranks share each row along the sequence, in attention too
 
   /// Its name or, for a part such as tp.1, that of the axis that was split.
   [[nodiscard]] std::string whole_name() const { return name.substr(0, name.find('.')); }
@@ -46,10 +49,13 @@ class Mesh {
  public:
   Mesh() = default;
   explicit Mesh(std::vector<MeshAxis> axes);
-  /// pp, dp, any further axes, and tp innermost, so that its ranks are neighbours on one node.
-  static Mesh for_training(int dp, int tp, int pp, const std::vector<MeshAxis>& further = {});
+  /// pp, dp, cp if it is over 1, any further axes, and tp innermost, so that its ranks are neighbours on one node.
+  static Mesh for_training(int dp, int tp, int pp, const std::vector<MeshAxis>& further = {}, int cp = 1);
   /// The same ranks, with one axis as two, such as tp.0 of size `outer` and tp.1. Its name then stands for both.
   [[nodiscard]] Mesh with_axis_split(std::string_view name, int outer) const;
+
+  /// The same ranks, with experts spread over that many: neighbours along cp, and for the rest along dp.
+  [[nodiscard]] Mesh with_experts_over(int ranks) const;
 
   [[nodiscard]] const std::vector<MeshAxis>& axes() const { return axes_; }
   [[nodiscard]] int axis(std::string_view name) const;
@@ -80,9 +86,14 @@ class Mesh {
   [[nodiscard]] int moved(int rank, const Axes& axes, int coordinate) const;
 
   [[nodiscard]] Axes batch_axes() const { return axes_where(&MeshAxis::splits_batch); }
-  [[nodiscard]] Axes zero_axes() const { return axes_where(&MeshAxis::shares_state); }
+  [[nodiscard]] Axes context_axes() const { return axes_where(&MeshAxis::splits_context); }
+  /// Those whose ranks have tokens of their own. The expert axes come last, so that experts' replicas lie ep apart.
+  [[nodiscard]] Axes zero_axes() const;
+  [[nodiscard]] Axes expert_axes() const { return axes_where(&MeshAxis::spreads_experts); }
   /// How many groups of ranks take rows of their own, and which of them a rank is in.
   [[nodiscard]] int replicas() const { return size(batch_axes()); }
+  /// How many ranks share each row.
+  [[nodiscard]] int context_ranks() const { return size(context_axes()); }
   [[nodiscard]] int replica_of(int rank) const { return coordinate(rank, batch_axes()); }
 
   /// The axes that divide one stage's work: all but pp and those of size 1.

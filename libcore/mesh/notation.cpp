@@ -17,20 +17,27 @@ std::string without_any(std::string_view text, std::string_view dropped) {
   return kept;
 }
 
+/// cp has no number, so that a policy means the same with it and without.
+Axes axes_by_number(const Mesh& mesh) {
+  return mesh.axes_where([](const MeshAxis& axis) { return !axis.splits_context; });
+}
+
 [[noreturn]] void refuse_axis(std::string_view name, const Mesh& mesh) {
   std::vector<std::string> known;
-  for (const MeshAxis& axis : mesh.axes()) {
-    known.push_back(mesh.is_numbered() ? axis.name : fmt::format("{} ({})", axis.name, known.size()));
+  for (const int axis : axes_by_number(mesh)) {
+    const std::string& own = mesh.axes()[axis].name;
+    known.push_back(mesh.is_numbered() ? own : fmt::format("{} ({})", own, known.size()));
   }
   refuse("the mesh has no axis {}; with {} it has {}", name.empty() ? "\"\"" : excerpt(name),
-         mesh.axes().size() == 1 ? "1 axis" : fmt::format("{} axes", mesh.axes().size()), alternatives(known));
+         known.size() == 1 ? "1 axis" : fmt::format("{} axes", known.size()), alternatives(known));
 }
 
 Axes numbered_axes(std::string_view digits, const Mesh& mesh) {
+  const Axes all = axes_by_number(mesh);
   Axes axes;
   for (const char digit : digits) {
-    if (digit - '0' >= count_of(mesh.axes())) refuse_axis({&digit, 1}, mesh);
-    axes.push_back(digit - '0');
+    if (digit - '0' >= count_of(all)) refuse_axis({&digit, 1}, mesh);
+    axes.push_back(all[digit - '0']);
   }
   return axes;
 }

@@ -87,10 +87,15 @@ struct LayerCall {
 
   /// The one input, which must be [batch, seq, width].
   [[nodiscard]] ValueId tokens(const LayerBuilder& b) const;
+  /// The same, or an image's features.
+  [[nodiscard]] ValueId features(const LayerBuilder& b) const;
 };
 
 /// Adds a layer's nodes, and returns its output. It may run several times, and must do the same each time.
 using LayerType = std::function<ValueId(LayerBuilder&, const LayerCall&)>;
+
+/// The types that work on an image's features.
+std::map<std::string, LayerType> image_layer_types();
 
 /// The built-in types, and a program's own.
 class LayerTypes {

@@ -13,4 +13,7 @@ enum class BatchDimension : uint8_t { kRows, kSequence };
 /// The first layer that shifts, sums or compares along that dimension of the batch.
 std::optional<std::string> layer_mixing_along(const Graph& graph, BatchDimension dimension);
 
+/// For each value, whether its second dimension counts the tokens of an encoder-decoder's source.
+std::vector<bool> values_of_source(const Graph& graph);
+
 }  // namespace weft

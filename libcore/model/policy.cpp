@@ -70,9 +70,10 @@ auto at_line(const PolicyLine& line, const std::string& subject, const Work& wor
   }
 }
 
-void check_not_stages(const ShardSpec& spec, const Mesh& mesh) {
-  if (!spec.uses(mesh.axis(kPipelineAxis))) return;
-  refuse("{} (axis 0) divides the layers, and cannot split a tensor; use another axis", kPipelineAxis);
+void check_axes_are_free(const ShardSpec& spec, const Mesh& mesh) {
+  if (spec.uses(mesh.axis(kPipelineAxis)))
+    refuse("{} (axis 0) divides the layers, and cannot split a tensor; use another axis", kPipelineAxis);
+  if (spec.uses_any(mesh.context_axes())) refuse("{} already splits the sequence; use another axis", kContextAxis);
 }
 
 ShardSpec spec_of(const PolicyLine& line, const Parameter& parameter, const Mesh& mesh) {
@@ -92,7 +93,7 @@ ShardSpec spec_of(const PolicyLine& line, const Parameter& parameter, const Mesh
       if (written.dims.size() > 1) spec.dims[parameter.storage.row_dims] = written.dims[1];
     }
   }
-  check_not_stages(spec, mesh);
+  check_axes_are_free(spec, mesh);
   local_shape(parameter.shape(), spec, mesh);
   return spec;
 }
@@ -153,9 +154,10 @@ FactorAxes axes_of_op(const PolicyLine& line, const Graph& graph, const Node& no
         std::ranges::find_if(node.inputs, [&](ValueId id) { return graph.values[id].source != Source::kParameter; });
     const bool is_batch = rows != node.inputs.end() && signature.inputs[rows - node.inputs.begin()].starts_with(name) &&
                           sizes.at(name[0]) % mesh.replicas() == 0;
-    shape.push_back(sizes.at(name[0]) / (is_batch ? mesh.replicas() : 1));
+    const bool is_sequence = rows != node.inputs.end() && signature.inputs[rows - node.inputs.begin()].find(name) == 1;
+    shape.push_back(sizes.at(name[0]) / (is_batch ? mesh.replicas() : (is_sequence ? mesh.context_ranks() : 1)));
   }
-  check_not_stages(spec, mesh);
+  check_axes_are_free(spec, mesh);
   if (spec.uses_any(mesh.batch_axes()))
     refuse("{} already splits the batch; use another axis", mesh.names(mesh.batch_axes()));
   local_shape(shape, spec, mesh);
@@ -181,7 +183,7 @@ Axes sequence_axes(const PolicyLine& line, const Mesh& mesh) {
   if (line.text.empty()) return {};
   return at_line(line, line.key, [&] {
     const ShardSpec spec{{parse_axes(line.text, mesh)}, {}};
-    check_not_stages(spec, mesh);
+    check_axes_are_free(spec, mesh);
     if (spec.uses_any(mesh.batch_axes()))
       refuse("{} already splits the batch; use another axis", mesh.names(mesh.batch_axes()));
     local_shape({0}, spec, mesh);
@@ -206,21 +208,24 @@ std::string exact_pattern(const std::string& name) {
 
 int64_t Policy::vocabulary_multiple(const Mesh& mesh) const {
   const int64_t replicas = mesh.replicas();
-  const int64_t sharers = mesh.size(mesh.stage_axes()) / replicas;
+  const int64_t sharers = mesh.size(mesh.stage_axes()) / replicas / mesh.context_ranks();
   return sharers * std::lcm(kVocabularyAlignment, overrides.empty() ? 1 : replicas);
 }
 
-int64_t Policy::sequence_multiple(const Mesh& mesh) const { return mesh.size(sequence_axes(sequence, mesh)); }
+int64_t Policy::sequence_multiple(const Mesh& mesh) const {
+  const int64_t own = mesh.size(sequence_axes(sequence, mesh));
+  return mesh.context_ranks() > 1 ? mesh.context_ranks() * std::lcm(2, own) : own;
+}
 
-Sharding apply_policy(const Policy& policy, const Graph& graph, const Mesh& mesh) {
+Sharding apply_policy(const Policy& policy, const Graph& graph, const Mesh& mesh, int expert_ranks) {
   const auto whole = [](const Parameter& parameter) { return ShardSpec::whole(count_of(parameter.dims)); };
-  Sharding sharding{mesh, transformed(graph.parameters, whole), {}, {}, {}};
+  Sharding sharding{mesh.with_experts_over(expert_ranks), transformed(graph.parameters, whole), {}, {}, {}};
   const std::vector<const PolicyLine*> lines = lines_of_parameters(policy, graph.parameters);
   for (const ShardingRule& rule : policy.rules) {
     const Shape sizes = sizes_under(rule, graph);
     const int parts = mesh.size(rule.axis);
     if (divides_only_both(parts, sizes)) {
-      sharding.mesh = mesh.with_axis_split(rule.axis, static_cast<int>(std::gcd<int64_t>(parts, sizes[0])));
+      sharding.mesh = sharding.mesh.with_axis_split(rule.axis, static_cast<int>(std::gcd<int64_t>(parts, sizes[0])));
     }
     bool is_left_to_rule = false;
     for (size_t i = 0; i < lines.size(); ++i) {
@@ -231,11 +236,19 @@ Sharding apply_policy(const Policy& policy, const Graph& graph, const Mesh& mesh
   }
   for (const ShardingRule& rule : policy.rules) apply_rule(rule, graph, sharding);
   for (size_t i = 0; i < lines.size(); ++i) {
-    if (lines[i] == nullptr) continue;
     const Parameter& parameter = graph.parameters[i];
+    if (lines[i] == nullptr || parameter.is_state) continue;
     sharding.parameter_specs[i] = at_line(*lines[i], parameter.name + " " + parameter.dimensions_text(),
                                           [&] { return spec_of(*lines[i], parameter, mesh); });
     for (Axes& axes : sharding.parameter_specs[i].dims) axes = carried_over(axes, mesh, sharding.mesh);
+  }
+  for (size_t i = 0; i < lines.size(); ++i) {
+    ShardSpec& spec = sharding.parameter_specs[i];
+    if (!graph.parameters[i].is_stack() || expert_ranks == 1) continue;
+    if (!spec.dims[0].empty() || spec.uses_any(sharding.mesh.batch_axes()))
+      refuse("{}: {}: parallel.ep spreads these experts over dp; split only their other dimensions, by other axes",
+             lines[i]->place, graph.parameters[i].name);
+    spec.dims[0] = sharding.mesh.expert_axes();
   }
   sharding.sequence_axes = carried_over(sequence_axes(policy.sequence, mesh), mesh, sharding.mesh);
   add_ops(policy, graph, mesh, sharding);

@@ -59,6 +59,6 @@ struct Sharding {
 };
 
 /// Refuses a pattern that matches nothing, and a spec that doesn't fit a parameter that it matches.
-Sharding apply_policy(const Policy& policy, const Graph& graph, const Mesh& mesh);
+Sharding apply_policy(const Policy& policy, const Graph& graph, const Mesh& mesh, int expert_ranks = 1);
 
 }  // namespace weft

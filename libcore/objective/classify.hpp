@@ -7,7 +7,7 @@
 
 namespace weft {
 
-/// One class a row, which its first token predicts.
+/// One class a row. It is the first token's target, until a Task that pools the last moves it there.
 struct Classify final : Objective {
   Classify()
       : Objective(

@@ -4,10 +4,15 @@
 
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "compile/padding.hpp"
+#include "graph/ops/attention.hpp"
+#include "hf/peft.hpp"
+#include "hf/stacks.hpp"
 #include "memory/file_shares.hpp"
 #include "optimizer/optimizer.hpp"
 #include "pipeline/schedule.hpp"
 #include "plan/fitting.hpp"
+#include "plan/fp8.hpp"
 #include "plan/objectives.hpp"
 #include "plan/pipelining.hpp"
 
@@ -17,8 +22,9 @@ namespace {
 /// Every run of logits reads the head's weight again, so runs are as long as this allows.
 int64_t most_logits_bytes(const Target& target) { return int64_t{target.is_gpu() ? 1024 : 128} << 20; }
 
-bool can_shrink(const Job& job, const Plan& plan) {
-  return !job.train.micro_batch && job.parallel.schedule.file.empty() && plan.micro_batch > 1;
+bool can_shrink(const Job& job, const PlannedJob& planned) {
+  return !job.train.micro_batch && job.parallel.schedule.file.empty() &&
+         planned.plan.micro_batch > planned.job.norm_group;
 }
 
 /// A snapshot takes only memory that the job leaves, and only if a save comes before the last step's.
@@ -50,6 +56,7 @@ void freeze(const Job& job, std::vector<Parameter>& parameters) {
       const std::string& name = parameter.storage.name;
       const bool is_named = matches(pattern, name) || matches(pattern + ".*", name);
       parameter.is_frozen = parameter.is_frozen || is_named;
+      if (is_named && name.ends_with(kRouterBias)) parameter.update = {};
       if (!is_named) others.push_back(name);
     }
     if (others.size() == parameters.size())
@@ -58,13 +65,48 @@ void freeze(const Job& job, std::vector<Parameter>& parameters) {
   }
 }
 
+int64_t padded(const ResolvedJob& job, int64_t tokens) {
+  return round_up(tokens, job.policy.sequence_multiple(job.mesh));
+}
+
+int64_t graph_length(const ResolvedJob& job) {
+  return padded(job, job.target_len > 0 ? job.target_len : job.row_tokens);
+}
+
+/// A pair's answers usually lie end to end in one row. Not every GPU has a fast kernel for packed rows, so there each
+/// gets a row, unless the policy could then part the two.
+bool pairs_take_two_rows(const ResolvedJob& job) {
+  return job.compares_pairs() && job.target.is_gpu() && !job.data.pack && job.policy.ops.empty() &&
+         !job.parallel.policy.is(PolicyChoice::kAuto);
+}
+
+/// A scoring graph takes one sequence a row, whatever the objective.
 Graph graph_of(const PlannedJob& planned, Purpose purpose) {
   const ResolvedJob& job = planned.job;
-  Graph graph = build_graph(planned.model,
-                            {purpose, int64_t{job.micro_batch} * job.mesh.replicas(),
-                             round_up(job.seq_len, job.policy.sequence_multiple(job.mesh)), job.precision,
-                             job.policy.vocabulary_multiple(job.mesh), job.data.pack && purpose == Purpose::kTraining});
+  const bool scores = purpose == Purpose::kScoring;
+  const bool takes_two_rows = pairs_take_two_rows(job);
+  const int64_t rows = int64_t{job.micro_batch} * job.mesh.replicas();
+  const int64_t length = takes_two_rows ? padded(job, job.seq_len) : graph_length(job);
+  Graph graph =
+      build_graph(planned.model, {.purpose = purpose,
+                                  .batch = takes_two_rows && !scores ? 2 * rows : rows,
+                                  .seq_len = scores && job.compares_pairs() ? padded(job, job.seq_len) : length,
+                                  .precision = job.precision,
+                                  .vocabulary_multiple = job.policy.vocabulary_multiple(job.mesh),
+                                  .is_packed = (job.data.pack && purpose == Purpose::kTraining) ||
+                                               (job.compares_pairs() && !takes_two_rows && !scores),
+                                  .positions = length,  // so that all of a job's programs have the same tables
+                                  .context = job.seq_len,
+                                  .adapter = job.lora,
+                                  .beta = job.dpo.beta,
+                                  .scored_rows = rows * job.microbatches,
+                                  .expert_ranks = static_cast<int>(job.parallel.ep),
+                                  .dispatch = job.parallel.dispatch,
+                                  .balancing = job.moe,
+                                  .source_len = job.target_len > 0 ? padded(job, job.seq_len) : 0,
+                                  .norm_group = job.norm_group});
   freeze(job, graph.parameters);
+  if (job.train.precision == Precision::kFP8) multiply_in_fp8(job, graph);
   return graph;
 }
 
@@ -73,25 +115,55 @@ Program compile_evaluation(const PlannedJob& planned, const DumpSink& dump) {
   return compile(graph_of(planned, Purpose::kEvaluation), planned.plan, Passes::kForwardOnly, dump ? renamed : dump);
 }
 
+Program compile_scoring(const PlannedJob& planned) {
+  Graph graph = graph_of(planned, Purpose::kScoring);
+  Plan plan = planned.plan;
+  plan.stage_of_unit.resize(graph.layer_of_unit.size(), plan.stages() - 1);
+  plan.axes_of_unit.erase(graph.nodes.back().unit);
+  plan.rejected_start = 0;
+  if (plan.separable_tokens > 0 && planned.job.compares_pairs())
+    plan.separable_tokens = padded(planned.job, planned.job.seq_len);
+  // DPO's reference is idle here. It stays only where a stage might be left with nothing else.
+  if (!cuts_inside_layers(planned.job.parallel.partition)) drop_dead_nodes(graph);
+  for (int index = 0; Node & node : graph.nodes) node.origin = index++;
+  return compile(graph, plan, Passes::kForwardOnly);
+}
+
+bool has_distance_biases(const Node& node) {
+  const auto* attention = dynamic_cast<const AttentionOp*>(node.op.get());
+  return attention != nullptr && attention->options.shaping.has_table;
+}
+
 /// The model's whole tensors, in the order of their first parameters.
 std::vector<Storage> tensors_with_slots(const Graph& graph, const Optimizer& optimizer) {
-  std::map<std::string, const UpdateRule*> rules;
-  for (const Parameter& parameter : graph.parameters)
-    rules.emplace(parameter.storage.name, &optimizer.rule_for(parameter));
+  std::map<std::string, std::vector<std::string>> slots;
+  for (const Parameter& parameter : graph.parameters) {
+    if (!parameter.is_of_base && !parameter.is_state)
+      slots.emplace(parameter.storage.name, optimizer.rule_for(parameter).slots());
+  }
   std::vector<Storage> tensors = stored_tensors(graph);
-  for (Storage& tensor : tensors) tensor.slots = rules.at(tensor.name)->slots();
+  for (Storage& tensor : tensors) tensor.slots = slots[tensor.name];
   return tensors;
 }
 
 PlannedJob outline(const Job& asked, const ModelSpec& model, const Resources& resources, int64_t most_rows) {
-  PlannedJob planned{{}, model, {}, {}, {}, {}, {}, {}};
-  const ResolvedJob& job = planned.job = resolve_job(asked, model, resources, most_rows, planned.notices);
+  PlannedJob planned{{}, with_objective(model, asked), {}, {}, {}, {}, {}, {}};
+  const ResolvedJob& job = planned.job = resolve_job(asked, planned.model, resources, most_rows, planned.notices);
   const Graph& graph = planned.forward = graph_of(planned, Purpose::kTraining);
   if (std::ranges::all_of(graph.parameters, &Parameter::is_frozen))
     job.reject(job.model.freeze.empty() ? "model.path" : "model.freeze",
                "has only frozen layers, so there is nothing to train; thaw one");
-  Plan& plan = planned.plan = make_plan(graph, job.mesh, job.target, job.policy, &planned.notices);
+  Plan& plan = planned.plan =
+      make_plan(graph, job.mesh, job.target, job.policy, &planned.notices, static_cast<int>(job.parallel.ep));
   plan.micro_batch = job.micro_batch;
+  plan.overlaps = job.parallel.overlap && job.target.is_gpu();
+  plan.overlap_pieces = static_cast<int>(job.parallel.overlap_pieces.value_or(0));
+  if (has_separable_tokens(graph)) plan.separable_tokens = graph_length(job);
+  if (job.parallel.cp > 1 && (plan.separable_tokens == 0 || std::ranges::any_of(graph.nodes, has_distance_biases)))
+    job.reject("parallel.cp",
+               "needs a model whose tokens meet only in attention, and this one has another op that depends on their "
+               "order; remove it, or use parallel.sequence");
+  if (pairs_take_two_rows(job)) plan.rejected_start = padded(job, job.seq_len);
   plan.optimizer = std::make_shared<Optimizer>(job.optimizer.kind->make(job.optimizer));
   plan.offloads_to_files = !job.memory.offload_dir.empty();
   plan_pipeline(job, graph, plan);
@@ -114,6 +186,7 @@ void take_programs(Fitted fitted, const DumpSink& dump, PlannedJob& planned) {
   planned.training = std::move(fitted.compiled.program);
   if (dump) compile(planned.forward, planned.plan, Passes::kForwardAndBackward, dump);
   if (!planned.job.data.eval.empty()) planned.evaluation = compile_evaluation(planned, dump);
+  if (planned.job.eval.scores_rows) planned.scoring = compile_scoring(planned);
 }
 
 }  // namespace
@@ -127,7 +200,41 @@ bool PlannedJob::offloads() const {
 
 int64_t PlannedJob::parameter_count() const {
   int64_t count = 0;
-  for (const Storage& tensor : tensors) count += product_of(tensor.shape);
+  for (const Storage& tensor : model_tensors(forward)) count += product_of(tensor.shape);
+  return count;
+}
+
+int64_t PlannedJob::active_parameter_count() const {
+  std::map<std::string, int64_t> idle;  // by tensor
+  for (const Node& node : forward.nodes) {
+    for (int i = 0; i < 3 && node.op->name() == Experts::kName; ++i) {
+      const Parameter& stack = forward.parameters[forward.values[node.inputs[Experts::kFirstMatrix + i]].index];
+      const Shape shape = stack.shape();
+      idle[stack.storage.name] = (shape[0] - forward.values[node.inputs[1]].type.shape[2]) * shape[1] * shape[2];
+    }
+  }
+  int64_t count = parameter_count();
+  for (const auto& [name, own] : idle) count -= own;
+  return count;
+}
+
+std::string PlannedJob::parameters_text() const {
+  return with_commas(parameter_count()) + " parameters" +
+         (model.mixture.experts > 0 ? fmt::format(" ({} active)", with_commas(active_parameter_count())) : "");
+}
+
+std::string PlannedJob::rows_text() const {
+  const ImageShape& image = model.task.image;
+  if (model.task.reads_images())
+    return fmt::format("{} of {} by {}{}", counted(job.train.batch, "image"), image.height, image.width,
+                       model.normalises_batches ? fmt::format(", in groups of {}", job.norm_group) : "");
+  return fmt::format("{} of {}{} tokens", counted(job.train.batch, "row"), with_commas(job.seq_len),
+                     job.target_len > 0 ? " and " + with_commas(job.target_len) : "");
+}
+
+int64_t PlannedJob::stored_count() const {
+  int64_t count = 0;
+  for (const Storage& tensor : tensors) count += tensor.slots.empty() ? 0 : product_of(tensor.shape);
   return count;
 }
 
@@ -138,8 +245,9 @@ int64_t PlannedJob::saved_elements() const {
 }
 
 int64_t PlannedJob::arena_bytes(int pp_rank) const {
-  return std::max(training.pp_ranks.at(pp_rank).arena_bytes,
-                  evaluation ? evaluation->pp_ranks.at(pp_rank).arena_bytes : 0);
+  return std::max({training.pp_ranks.at(pp_rank).arena_bytes,
+                   evaluation ? evaluation->pp_ranks.at(pp_rank).arena_bytes : 0,
+                   scoring ? scoring->pp_ranks.at(pp_rank).arena_bytes : 0});
 }
 
 int64_t PlannedJob::snapshot_bytes() const {
@@ -159,8 +267,8 @@ int64_t PlannedJob::peak_bytes() const {
 }
 
 Plan make_plan(const Graph& graph, const Mesh& mesh, const Target& target, const Policy& policy,
-               std::vector<std::string>* notices) {
-  Sharding sharding = apply_policy(policy, graph, mesh);
+               std::vector<std::string>* notices, int expert_ranks) {
+  Sharding sharding = apply_policy(policy, graph, mesh, expert_ranks);
   if (notices != nullptr) notices->insert(notices->end(), sharding.notices.begin(), sharding.notices.end());
   Plan plan{sharding.mesh, target, std::move(sharding.parameter_specs), sharding.sequence_axes};
   plan.axes_of_unit = std::move(sharding.axes_of_unit);
@@ -172,6 +280,8 @@ Plan make_plan(const Graph& graph, const Mesh& mesh, const Target& target, const
 }
 
 Config read_model_config(const Job& job) {
+  if (is_present(job.model.path / kAdapterConfigName) && !is_present(job.model.path / "config.json"))
+    job.reject("model.path", "is an adapter; name it in lora.from, and here the model that it adapts");
   if (!is_folder(job.model.path) && (job.model.path.extension() != ".toml" || !is_present(job.model.path))) {
     job.reject("model.path",
                fmt::format("{}; name a Hugging Face folder, which holds config.json, or a layer file (.toml){}",
@@ -183,17 +293,30 @@ Config read_model_config(const Job& job) {
   if (wants_masked && job.model.labels)
     job.reject("model.labels", "is for a classifier, but train.objective is masked; remove one of them");
   if (wants_masked && names.empty()) return as_masked_model(config, job.model.path);
-  if (!job.model.labels && names.empty()) return config;
-  if (config.is_layer_file() || describe_model(config).task.facts().writes_text)
-    job.reject("model.labels", "is for a BERT; remove it");
-  return config.as_classifier(names.empty() ? job.model.labels.value() : std::ssize(names), names);
+  const bool wants_scores = job.train.objective != nullptr && job.train.objective->facts.regresses;
+  if (wants_scores && job.model.labels)
+    job.reject("model.labels", "is for a classifier, but train.objective is regress; remove one of them");
+  const bool gives_classes = job.model.labels || !names.empty();
+  if (config.is_layer_file() && gives_classes)
+    job.reject("model.labels", "is not for a layer file, which has its own labels; remove it");
+  if (config.is_layer_file()) return config;
+  const ModelSpec model = describe_model(config);
+  // An image model is a classifier, even if it was saved without a head.
+  if (!gives_classes && !wants_scores && (config.is_classifier() || !model.task.reads_images())) return config;
+  if (wants_scores && model.task.facts().regresses) return config;
+  if (model.class_prefix.empty())
+    job.reject(job.model.labels ? "model.labels" : "train.objective",
+               fmt::format("asks for a classifier, and Transformers has none for {}; use another model", model.family));
+  return config.as_classifier(
+      model.class_prefix + (model.task.reads_images() ? kImageClassifierSuffix : kClassifierSuffix),
+      wants_scores ? 1 : (names.empty() ? job.model.labels.value_or(model.task.labels) : std::ssize(names)), names);
 }
 
 PlannedJob plan_job(const Job& job, const ModelSpec& model, const Resources& resources, const DumpSink& dump) {
   // A microbatch that the user left open shrinks until the job fits, which is cheaper than recomputing or offloading.
   for (int64_t most_rows = job.train.batch;;) {
     PlannedJob planned = outline(job, model, resources, most_rows);
-    const bool shrinks = can_shrink(job, planned.plan);
+    const bool shrinks = can_shrink(job, planned);
     take_programs(
         fit_memory(planned.job, planned.forward, with_zero(planned), shrinks ? Automatic::kOff : Automatic::kOn), dump,
         planned);
@@ -237,7 +360,11 @@ PlannedJob outline_job(const Job& job, const ModelSpec& model, const Resources& 
 PlannedJob plan_evaluation(const Job& job, const ModelSpec& model, const Resources& resources) {
   PlannedJob planned = outline_job(job, model, resources);
   planned.plan.optimizer = nullptr;
-  planned.training = compile_evaluation(planned, {});
+  Compilation compiled(graph_of(planned, Purpose::kEvaluation), planned.plan, Passes::kForwardOnly);
+  compiled.finish({}).verify();
+  planned.plan = std::move(compiled.plan);
+  planned.training = std::move(compiled.program);
+  if (job.eval.scores_rows) planned.scoring = compile_scoring(planned);
   return planned;
 }
 

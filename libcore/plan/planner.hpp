@@ -16,7 +16,7 @@ namespace weft {
 struct PlannedJob {
   ResolvedJob job;
   ModelSpec model;
-  std::vector<Storage> tensors;
+  std::vector<Storage> tensors;  ///< that a checkpoint holds
   Graph forward;
   Plan plan;
   Program training;
@@ -24,8 +24,18 @@ struct PlannedJob {
   std::vector<std::string> notices;
   bool takes_snapshots = false;  ///< for saving in the background
   MemoryChoices memory_choices = {};
+  std::optional<Program> scoring = {};  ///< gives each row's loss, and shares as `evaluation` does
 
+  /// Of the model itself, without an adapter.
   [[nodiscard]] int64_t parameter_count() const;
+  /// Those of them that one token goes through.
+  [[nodiscard]] int64_t active_parameter_count() const;
+  /// Such as "46,702,792,704 parameters (12,879,925,248 active)".
+  [[nodiscard]] std::string parameters_text() const;
+  /// A step's, such as "8 rows of 1,024 tokens".
+  [[nodiscard]] std::string rows_text() const;
+  /// Of the weights in a checkpoint, without state.
+  [[nodiscard]] int64_t stored_count() const;
   /// Of the weights and the optimizer's state, as a checkpoint has them.
   [[nodiscard]] int64_t saved_elements() const;
   [[nodiscard]] bool recomputes() const;
@@ -60,6 +70,6 @@ Program plan_logits(const ModelSpec& model, GraphOptions options, const Target& 
 
 /// The plan for a graph: the policy's sharding, with one stage and one microbatch.
 Plan make_plan(const Graph& graph, const Mesh& mesh, const Target& target, const Policy& policy = {},
-               std::vector<std::string>* notices = nullptr);
+               std::vector<std::string>* notices = nullptr, int expert_ranks = 1);
 
 }  // namespace weft

@@ -15,8 +15,9 @@ struct Resources {
   int ranks = 1;    ///< or, in planning alone, kAsFewAsNeeded
   int threads = 1;  ///< a rank's fair share
   DeviceKind device = DeviceKind::kCpu;
-  int64_t memory = 0;       ///< the default of memory.limit; 0 for none
-  int64_t host_memory = 0;  ///< what a GPU's rank may keep on its host
+  int64_t memory = 0;           ///< the default of memory.limit; 0 for none
+  int64_t host_memory = 0;      ///< what a GPU's rank may keep on its host
+  double capability = kHopper;  ///< of a GPU
 };
 
 /// memory.limit for a rank's share of a device's memory. The rest is for libraries.
@@ -35,6 +36,9 @@ struct ResolvedJob : Job {
   Target target = {};
   DType precision = DType::kF32;
   int64_t seq_len = 1;
+  int64_t target_len = 0;  ///< of an encoder-decoder, whose seq_len is its source's
+  int64_t row_tokens = 1;  ///< both of those, or twice seq_len for a pair
+  int64_t norm_group = 1;
   int micro_batch = 1, microbatches = 1;
   int zero = 0, zero_group = 1;
   int64_t memory_limit = INT64_MAX;

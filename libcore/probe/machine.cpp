@@ -100,7 +100,7 @@ Cluster this_machine(const Job& job, const NodeLimits& limits) {
     if (const std::optional<Cluster> gpus = read_if_whole(cached_profile(limits, DeviceKind::kCuda))) return *gpus;
     if (job.train.device == DeviceChoice::kCuda)
       job.reject("train.device",
-                 "needs a profile of the GPUs; add --cluster with one of jobs/clusters, or with weft-probe's");
+                 "needs a profile of the GPUs; add --cluster with a shipped one, such as h100, or with weft-probe's");
   }
   const Path file = cached_profile(limits, DeviceKind::kCpu);
   const DType precision = precision_of(job, DeviceKind::kCpu);

@@ -8,7 +8,7 @@
 namespace weft {
 
 /// How many steps of each trial are timed.
-inline constexpr int kQuickSteps = 2;
+inline constexpr int kQuickSteps = 4;
 inline constexpr int kThoroughSteps = 9;
 
 /// Measures up to `most_cores` of `limits.own`, all busy at once: as one-thread ranks, and as ranks of several threads.

@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kNarrowest = 64;
 constexpr int64_t kWidest = 4096;
 constexpr int64_t kUsualHead = 64;
-constexpr double kSlowStep = 0.05;
+constexpr double kSlowStep = 0.12;
 constexpr double kTooSlowToRepeat = 2;
 
 /// A model of one block, on two rows as long as it is wide.

@@ -23,6 +23,7 @@ struct ChunkPlan {
   Axes partial = {};               ///< over which their gradients are partial sums
   std::vector<int> pp_ranks = {};  ///< the pipeline ranks that have a replica, if there are several
   int shards = 1;                  ///< the dp ranks that each keep a part of it
+  int stride = 1;                  ///< how far apart those are along dp. Experts' replicas lie ep apart
   Offload offload = Offload::kNone;
   bool pools_weights = false;  ///< whether they are whole only while they have a block, and not all the time
   bool pools_gradients = false;
@@ -60,6 +61,12 @@ struct Plan {
   int zero_group = 1;                 ///< consecutive dp ranks that share out a chunk
   bool offloads_to_files = false;
   std::map<int, FactorAxes> axes_of_unit = {};  ///< of the ops that do not follow their inputs
+  /// Of a row, if tokens meet only in attention, so that padding can be left out without a trace; otherwise 0.
+  int64_t separable_tokens = 0;
+  /// Where a pair's rejected answer starts, if each answer has a row of the graph to itself; otherwise 0.
+  int64_t rejected_start = 0;
+  bool overlaps = false;   ///< whether the passes' collectives may run beside their kernels
+  int overlap_pieces = 0;  ///< of a product and its collective; 0 for as many as pay
 
   [[nodiscard]] int stages() const { return schedule.stages(); }
   [[nodiscard]] int stage_of(const Node& node) const { return stage_of_unit.at(node.unit); }

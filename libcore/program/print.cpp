@@ -48,7 +48,9 @@ std::string to_string(const Group& group, const Mesh& mesh) {
   if (group.part.size > 1) {
     const bool is_whole = group.part.size == mesh.size(mesh.zero_axes());
     parts.emplace_back(is_whole ? mesh.names(mesh.zero_axes())
-                                : (group.part.stride == 1 ? "a ZeRO group" : "the ZeRO groups"));
+                                : (group.part.stride == 1 || group.part.stride == mesh.size(mesh.expert_axes())
+                                       ? "a ZeRO group"
+                                       : "the ZeRO groups"));
   }
   if (!group.pp_ranks.empty()) parts.push_back("stages " + join(group.pp_ranks, ","));
   return join(parts, ", ");
@@ -56,12 +58,18 @@ std::string to_string(const Group& group, const Mesh& mesh) {
 
 std::string to_string(const Instruction& instruction, const PipelineRank& pp_rank, const Program& program) {
   if (const auto* collective = std::get_if<Collective>(&instruction)) {
-    return fmt::format("{} = {}<{}>({})", operand_text(collective->output, pp_rank), to_string(collective->kind),
-                       to_string(program.groups.at(collective->group), program.mesh),
-                       operand_text(collective->input, pp_rank));
+    return fmt::format(
+        "{}{} = {}<{}>({})", std::array{"", "start ", "finish "}.at(static_cast<size_t>(collective->timing)),
+        operand_text(collective->output, pp_rank), to_string(collective->kind),
+        to_string(program.groups.at(collective->group), program.mesh), operand_text(collective->input, pp_rank));
   }
   if (const auto* copy = std::get_if<Copy>(&instruction))
     return operand_text(copy->to, pp_rank) + " = " + (copy->from.present() ? operand_text(copy->from, pp_rank) : "0");
+  if (const auto* rounds = std::get_if<ExtraRounds>(&instruction)) {
+    std::string text = fmt::format("for each further round of {} rows:", rounds->room);
+    for (const Instruction& own : rounds->body) text += "\n    " + to_string(own, pp_rank, program);
+    return text;
+  }
   const auto& compute = std::get<Compute>(instruction);
   const std::string addends = operands_text(compute.addends, pp_rank);
   return fmt::format("{} = {}({}){}", operands_text(compute.outputs, pp_rank), to_string(*compute.op),

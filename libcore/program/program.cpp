@@ -20,6 +20,9 @@ OperandRefs operands_in(const Instruction& instruction, bool reads, bool writes)
   } else if (const auto* copy = std::get_if<Copy>(&instruction)) {
     add(reads, copy->from);
     add(writes, copy->to);
+  } else if (const auto* rounds = std::get_if<ExtraRounds>(&instruction)) {
+    for (const Instruction& own : rounds->body)
+      std::ranges::copy(operands_in(own, reads, writes), std::back_inserter(all));
   } else {
     const auto& compute = std::get<Compute>(instruction);
     for (const Operand& input : compute.inputs) add(reads, input);
@@ -73,17 +76,17 @@ std::vector<int> Group::ranks_with(const Mesh& mesh, int rank) const {
 }
 
 int Group::place_of(const Mesh& mesh, int rank) const {
-  return mesh.coordinate(rank, axes) * part.size + mesh.coordinate(rank, mesh.zero_axes()) / part.stride % part.size;
+  return mesh.coordinate(rank, axes) * part.size + part.place_of(mesh, rank);
 }
 
 std::array<int64_t, 2> ParameterShard::local_matrix() const {
   const int64_t rows = product_of(std::span(weight.type.shape).first(parameter.storage.row_dims));
-  return {rows, weight.type.elements() / rows};
+  return {rows / matrices(), weight.type.elements() / rows};
 }
 
 std::array<Axes, 2> ParameterShard::matrix_axes() const {
   std::array<Axes, 2> axes;
-  for (int dim = 0; dim < count_of(weight.spec.dims); ++dim)
+  for (int dim = parameter.is_stack() ? 1 : 0; dim < count_of(weight.spec.dims); ++dim)
     std::ranges::copy(weight.spec.dims[dim], std::back_inserter(axes[dim < parameter.storage.row_dims ? 0 : 1]));
   return axes;
 }
@@ -99,12 +102,25 @@ Operand Chunk::state(std::string_view name) const {
 Operand Chunk::own_part(const Operand& whole) const {
   Operand part = whole.view(0, {whole.type.elements() / shards});
   part.place_bytes = shards > 1 ? part.type.bytes() : 0;
+  part.sharers = sharers();
   return part;
 }
 
 OperandRefs reads_of(const Instruction& instruction) { return operands_in(instruction, true, false); }
 OperandRefs writes_of(const Instruction& instruction) { return operands_in(instruction, false, true); }
 OperandRefs operands_of(const Instruction& instruction) { return operands_in(instruction, true, true); }
+
+bool clash(const Instruction& first, const Instruction& second) {
+  const auto meet = [](const OperandRefs& written, const OperandRefs& others) {
+    return std::ranges::any_of(written, [&](const Operand& own) {
+      return std::ranges::any_of(others, [&](const Operand& other) {
+        return own.buffer == other.buffer && own.offset < other.offset + other.extent() &&
+               other.offset < own.offset + own.extent();
+      });
+    });
+  };
+  return meet(writes_of(first), operands_of(second)) || meet(writes_of(second), reads_of(first));
+}
 
 Operand PipelineRank::add_buffer(std::string name, Pool pool, TensorType type, ShardSpec spec) {
   buffers.push_back({std::move(name), pool, type.bytes()});

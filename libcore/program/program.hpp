@@ -35,13 +35,25 @@ struct Buffer {
   [[nodiscard]] int pool_index() const { return weft::pool_index(pool, owner); }
 };
 
+/// Some of the ranks along ZeRO's axes: `size` ranks, `stride` apart.
+struct DataPart {
+  int size = 1;
+  int stride = 1;
+
+  [[nodiscard]] int place_of(const Mesh& mesh, int rank) const {
+    return size == 1 ? 0 : mesh.coordinate(rank, mesh.zero_axes()) / stride % size;
+  }
+  bool operator==(const DataPart&) const = default;
+};
+
 /// A tensor inside a buffer, at its local shape.
 struct Operand {
   int buffer = kNone;
   int64_t offset = 0;
   TensorType type;
   ShardSpec spec = {};      ///< tells each rank its shard's global coordinates; empty where they don't matter
-  int64_t place_bytes = 0;  ///< a rank adds this to the offset for each place before its own in its ZeRO group
+  int64_t place_bytes = 0;  ///< a rank adds this to the offset for each place before its own among `sharers`
+  DataPart sharers = {};
   Pitch pitch = {};
 
   [[nodiscard]] bool present() const { return buffer != kNone; }
@@ -49,12 +61,21 @@ struct Operand {
   [[nodiscard]] int64_t extent() const { return pitch.extent(type.elements()) * size_of(type.dtype); }
   /// Another tensor in the same buffer, `first` elements on.
   [[nodiscard]] Operand view(int64_t first, Shape shape, ShardSpec view_spec = {}) const {
-    return {buffer,
-            offset + first * size_of(type.dtype),
-            {type.dtype, std::move(shape)},
-            std::move(view_spec),
-            place_bytes};
+    return {
+        buffer, offset + first * size_of(type.dtype), {type.dtype, std::move(shape)}, std::move(view_spec), place_bytes,
+        sharers};
   }
+};
+
+/// The factors of an instruction that count a microbatch's tokens, by which a CPU leaves out its padding. A
+/// collective's operand has those of any_factors.
+struct TokenFactors {
+  char rows = 0;      ///< 0 if it has no tokens
+  char length = 0;    ///< 0 if `rows` runs over all rows' tokens, end to end
+  int64_t first = 0;  ///< in that case, the microbatch's token that it starts at
+  /// Of an encoder-decoder, whose `length` is its target's. An op of its encoder has only this one.
+  char source = 0;
+  bool is_of_source = false;  ///< whether the tokens that `rows` runs over are the source's
 };
 
 struct Compute {
@@ -63,16 +84,10 @@ struct Compute {
   std::vector<Operand> outputs;
   std::vector<Operand> addends = {};  ///< for each output, present or not; or empty
   Operand workspace = {};
+  TokenFactors tokens = {};
 
   [[nodiscard]] Types input_types() const { return transformed(inputs, &Operand::type); }
   [[nodiscard]] Types output_types() const { return transformed(outputs, &Operand::type); }
-};
-
-/// Some of the ranks along ZeRO's axes: `size` ranks, `stride` apart.
-struct DataPart {
-  int size = 1;
-  int stride = 1;
-  bool operator==(const DataPart&) const = default;
 };
 
 /// The ranks that differ only along `axes` and `part`, within one pipeline rank or, where `pp_ranks` lists any, across
@@ -82,6 +97,7 @@ struct Group {
   std::vector<int> pp_ranks = {};
   DataPart part = {};
   bool is_background = false;  ///< its collectives run beside others, so they need links of their own
+  bool is_overlapped = false;  ///< it is one of those, for collectives that a pass starts and finishes
 
   [[nodiscard]] bool is_lone() const { return axes.empty() && pp_ranks.empty() && part.size == 1; }
   /// The group that `rank` is in, by pipeline rank and then by place along the axes; none if its own is not listed.
@@ -91,6 +107,17 @@ struct Group {
   bool operator==(const Group&) const = default;
 };
 
+/// A collective's part in an all-to-all dispatch.
+enum class Dealing : uint8_t {
+  kNone,
+  kBounds,       ///< gathers every rank's bounds, which the host then reads. Those size the next two
+  kToExperts,    ///< sends one round of a rank's sorted rows to their experts' ranks
+  kFromExperts,  ///< the way back
+};
+
+/// A collective that overlaps its pass's kernels is two instructions, which differ only in this.
+enum class Timing : uint8_t { kWhole, kStart, kFinish };
+
 struct Collective {
   CollectiveKind kind = CollectiveKind::kAllReduce;
   int group = kNone;
@@ -99,6 +126,13 @@ struct Collective {
   std::string purpose = {};  ///< these two are for people
   std::string layer = {};
   std::vector<int> sources = {};  ///< of a permutation: for each place in the group, the place that it receives from
+  TokenFactors tokens = {};
+  Dealing dealing = Dealing::kNone;
+  Timing timing = Timing::kWhole;
+  int handle = 0;  ///< which it holds from its start to its finish
+
+  /// Of its input, at an even load.
+  [[nodiscard]] int64_t bytes() const { return (dealing == Dealing::kFromExperts ? output : input).type.bytes(); }
 };
 
 /// Between the arena and the store, either way. With no `from`, it writes zeros into the arena.
@@ -106,8 +140,17 @@ struct Copy {
   Operand from, to;
 };
 
-using Instruction = std::variant<Compute, Collective, Copy>;
+struct ExtraRounds;
+using Instruction = std::variant<Compute, Collective, Copy, ExtraRounds>;
 using InstructionList = std::vector<Instruction>;
+
+/// What an expert layer runs for each round after the first. As one instruction, it has all its chunks at once.
+struct ExtraRounds {
+  InstructionList body;
+  int64_t room;  ///< the rows of a round
+  /// The host queues this many, whose kernels do nothing once no rows are left. With 0 it counts them from the bounds.
+  int most;
+};
 
 using OperandRefs = std::vector<std::reference_wrapper<const Operand>>;
 
@@ -115,6 +158,8 @@ OperandRefs reads_of(const Instruction& instruction);
 /// Outputs and workspace.
 OperandRefs writes_of(const Instruction& instruction);
 OperandRefs operands_of(const Instruction& instruction);
+/// Whether one writes bytes that the other reads or writes, so that their order matters.
+bool clash(const Instruction& first, const Instruction& second);
 
 /// A pipeline rank's shard of one parameter, as the passes see it.
 struct ParameterShard {
@@ -126,7 +171,9 @@ struct ParameterShard {
   Operand weight = {};
   Operand gradient = {};
 
-  /// Its rows and columns, as its Storage tells them apart; and the axes that split each.
+  /// The experts whose matrices it stacks; 1 for any other parameter.
+  [[nodiscard]] int64_t matrices() const { return parameter.is_stack() ? weight.type.shape[0] : 1; }
+  /// The rows and columns of one of those, as its Storage tells them apart; and the axes that split each.
   [[nodiscard]] std::array<int64_t, 2> local_matrix() const;
   [[nodiscard]] std::array<Axes, 2> matrix_axes() const;
 };
@@ -138,14 +185,21 @@ inline constexpr std::string_view kWeight = "weight", kMaster = "master";
 struct Chunk {
   std::vector<int> parameters;  ///< among the pipeline rank's
   int shards = 1;
+  int stride = 1;
   Operand whole_weights = {};
   Operand whole_gradients = {};
+  // In fp8, a chunk that is whole all the time may keep its matrices rounded for the step. One that is gathered for
+  // each use travels packed, and its block then holds that form and not `whole_weights`.
+  Operand quantized = {};
+  InstructionList quantizing = {};
+  Operand packed = {};
   // What this rank keeps: one of `shards` equal parts.
   Operand weight = {};
   Operand master = {};  ///< the weight itself, in fp32 training
   Operand gradient = {};
   std::vector<std::pair<std::string, Operand>> slots = {};  ///< of its update rule
 
+  [[nodiscard]] DataPart sharers() const { return {shards, stride}; }
   /// One of those parts: kWeight, kMaster or a slot. It is absent if the chunk has none of that name.
   [[nodiscard]] Operand state(std::string_view name) const;
   /// This rank's part of one of the whole buffers.
@@ -193,6 +247,14 @@ struct Stage {
   }
 };
 
+/// One of the graph's totals.
+struct ProgramTotal {
+  std::string name;
+  int copies = 1;  ///< how many ranks add each of its terms
+  Shape shape = {};
+  int64_t first = 1;  ///< its place in a rank's totals
+};
+
 /// What the ranks at one place along pp hold and run.
 struct PipelineRank {
   std::vector<Stage> stages;
@@ -200,6 +262,7 @@ struct PipelineRank {
   InstructionList chunk_ops;  ///< what moves run
   std::vector<Move> moves;
   int handles = 0;
+  int overlap_handles = 0;  ///< the same for the passes' own collectives
   std::vector<Buffer> buffers;
   Timeline timeline;
 
@@ -216,7 +279,7 @@ struct PipelineRank {
   int64_t arena_bytes = 0;
 
   [[nodiscard]] Operand squared_gradients() const { return totals.view(0, {}); }
-  [[nodiscard]] Operand total(int index) const { return totals.view(1 + index, {}); }
+  [[nodiscard]] Operand total(const ProgramTotal& own) const { return totals.view(own.first, own.shape); }
 
   int add_chunk_op(Instruction instruction) {
     chunk_ops.push_back(std::move(instruction));
@@ -247,10 +310,13 @@ struct PipelineRank {
   [[nodiscard]] std::vector<std::vector<int>> slotted_pools_by_action() const;
 };
 
-/// One of the graph's totals.
-struct ProgramTotal {
-  std::string name;
-  int copies = 1;  ///< how many ranks add each of its terms
+/// How a CPU avoids the work of padding.
+struct PaddingRules {
+  int64_t row_tokens = 0;     ///< that a row of a microbatch has room for
+  bool packs = false;         ///< whether a step's short rows may share one of those
+  bool trims = false;         ///< whether a pass may compute fewer rows, and shorter ones
+  bool skips = false;         ///< whether any microbatch but the first may be left out, if it is empty
+  int64_t source_tokens = 0;  ///< of an encoder-decoder, whose row_tokens are its target's
 };
 
 struct Program {
@@ -265,14 +331,17 @@ struct Program {
   int zero_group = 1;
   std::vector<Group> groups = {};
   std::vector<PipelineRank> pp_ranks = {};
+  PaddingRules padding = {};
+  int64_t rejected_start = 0;  ///< as the Plan has it
 
   /// The index of the group, which is added if it is new.
   int group(const Group& wanted);
   [[nodiscard]] int group_size(int group) const;
   /// A GPU copies each microbatch's inputs to one more slot, so that a captured pass serves them all. kNone elsewhere.
   [[nodiscard]] int current_batch_slot() const { return target.is_gpu() && microbatches > 1 ? microbatches : kNone; }
-  [[nodiscard]] int zero_place(int rank) const {
-    return zero_group == 1 ? 0 : mesh.coordinate(rank, mesh.zero_axes()) % zero_group;
+  /// What the rank adds to the operand's offset.
+  [[nodiscard]] int64_t own_offset(const Operand& operand, int rank) const {
+    return operand.sharers.place_of(mesh, rank) * operand.place_bytes;
   }
   [[nodiscard]] const PipelineRank& pp_rank_of(int rank) const {
     return pp_ranks.at(mesh.coordinate(rank, kPipelineAxis));

@@ -7,6 +7,9 @@ namespace weft {
 /// Checks that every operand fits its buffer and its op, and is written before it is read.
 void verify_instructions(const Program& program);
 
+/// Checks that a pass finishes each collective that it starts, and leaves its operands alone in between.
+void verify_overlap(const Program& program);
+
 /// Runs the pipeline ranks' timelines together, treating each send as a rendezvous. Checks that they end, that every
 /// pass runs once and after its inputs arrive, and that both ends of each message and collective agree.
 void verify_timelines(const Program& program);

@@ -1,3 +1,5 @@
+#include <map>
+
 #include "base/error.hpp"
 #include "program/print.hpp"
 #include "program/verify.hpp"
@@ -10,6 +12,7 @@ bool is_given(Pool pool) { return pool < Pool::kScratch || pool == Pool::kForwar
 /// What is wrong with the instruction's shapes, or nothing.
 std::string_view shape_fault(const Instruction& instruction, const Program& program) {
   if (const auto* collective = std::get_if<Collective>(&instruction)) {
+    if (collective->dealing > Dealing::kBounds) return "";
     const CollectiveParts parts = parts_of(collective->kind, program.group_size(collective->group));
     const bool ends_agree =
         collective->output.type.bytes() * parts.input == collective->input.type.bytes() * parts.output;
@@ -34,6 +37,16 @@ std::string_view shape_fault(const Instruction& instruction, const Program& prog
   return "";
 }
 
+std::vector<const Instruction*> with_rounds_unfolded(const InstructionList& list) {
+  std::vector<const Instruction*> all;
+  for (const Instruction& instruction : list) {
+    const auto* rounds = std::get_if<ExtraRounds>(&instruction);
+    for (const Instruction& own : rounds != nullptr ? std::span(rounds->body) : std::span(&instruction, 1))
+      all.push_back(&own);
+  }
+  return all;
+}
+
 void verify_instructions_of(const PipelineRank& pp_rank, const Program& program) {
   std::vector<bool> written(pp_rank.buffers.size());
   for (const InstructionList* list : pp_rank.lists()) {
@@ -41,12 +54,13 @@ void verify_instructions_of(const PipelineRank& pp_rank, const Program& program)
       if (pp_rank.buffers[i].pool == Pool::kScratch) written[i] = false;
       if (is_given(pp_rank.buffers[i].pool)) written[i] = true;
     }
-    for (const Instruction& instruction : *list) {
+    for (const Instruction* one : with_rounds_unfolded(*list)) {
+      const Instruction& instruction = *one;
       const auto check = [&](bool holds, std::string_view fault) {
         if (!holds) fail("an instruction {}: {}", fault, to_string(instruction, pp_rank, program));
       };
       const auto check_bounds = [&](const Operand& operand) {
-        const int64_t last_start = operand.offset + (program.zero_group - 1) * operand.place_bytes;
+        const int64_t last_start = operand.offset + (operand.sharers.size - 1) * operand.place_bytes;
         check(operand.offset >= 0 && last_start + operand.extent() <= pp_rank.buffers.at(operand.buffer).bytes,
               "reaches outside its buffer");
       };
@@ -64,7 +78,35 @@ void verify_instructions_of(const PipelineRank& pp_rank, const Program& program)
   }
 }
 
+void verify_overlap_in(const InstructionList& list, const PipelineRank& pp_rank, const Program& program) {
+  std::map<int, const Instruction*> open;
+  for (const Instruction& instruction : list) {
+    const auto check = [&](bool holds, std::string_view fault) {
+      if (!holds) fail("an instruction {}: {}", fault, to_string(instruction, pp_rank, program));
+    };
+    const auto* collective = std::get_if<Collective>(&instruction);
+    if (collective != nullptr && collective->timing == Timing::kFinish) {
+      check(open.erase(collective->handle) == 1, "finishes what has not started");
+      continue;
+    }
+    for (const auto& [handle, started] : open)
+      check(!clash(*started, instruction), "touches what a collective is using");
+    if (collective == nullptr) continue;
+    if (collective->timing == Timing::kWhole) check(open.empty(), "meets other ranks while a collective is under way");
+    if (collective->timing == Timing::kStart)
+      check(collective->handle < pp_rank.overlap_handles && open.emplace(collective->handle, &instruction).second,
+            "has no free handle");
+  }
+  if (!open.empty()) fail("a pass never finishes: {}", to_string(*open.begin()->second, pp_rank, program));
+}
+
 }  // namespace
+
+void verify_overlap(const Program& program) {
+  for (const PipelineRank& pp_rank : program.pp_ranks) {
+    for (const InstructionList* list : pp_rank.lists()) verify_overlap_in(*list, pp_rank, program);
+  }
+}
 
 void verify_instructions(const Program& program) {
   for (const PipelineRank& pp_rank : program.pp_ranks) verify_instructions_of(pp_rank, program);

@@ -1,4 +1,6 @@
 
+#include <numeric>
+
 #include "base/text.hpp"
 #include "memory/usage.hpp"
 #include "report/memory_reports.hpp"
@@ -14,7 +16,7 @@ struct Measure {
 };
 
 /// From the cheapest to the dearest. A later one of a key replaces an earlier one.
-std::vector<Measure> measures_for(const Job& job) {
+std::vector<Measure> measures_for(const Job& job, int64_t experts) {
   std::vector<Measure> measures;
   const auto add = [&](bool helps, std::string flags, std::function<void(Job&)> apply) {
     if (helps) measures.push_back({std::move(flags), std::move(apply)});
@@ -25,11 +27,14 @@ std::vector<Measure> measures_for(const Job& job) {
       [](Job& own) { own.train.micro_batch.reset(); });
   add(parallel.tp > 1 && !parallel.sequence, "--parallel.sequence true",
       [](Job& own) { own.parallel.sequence = true; });
+  const int64_t widest =
+      experts > 0 && !parallel.policy.is(PolicyChoice::kAuto) ? std::gcd(experts, parallel.data_ranks()) : 1;
+  add(parallel.ep < widest, fmt::format("--parallel.ep {}", widest), [widest](Job& own) { own.parallel.ep = widest; });
   for (int zero = 1; zero <= 3; ++zero) {
-    add(parallel.dp > 1 && parallel.zero < zero, fmt::format("--parallel.zero {}", zero),
+    add(parallel.data_ranks() > 1 && parallel.zero < zero, fmt::format("--parallel.zero {}", zero),
         [zero](Job& own) { own.parallel.zero = zero; });
   }
-  add(parallel.zero_group < parallel.dp, "--parallel.zero_group auto",
+  add(parallel.zero_group < parallel.data_ranks(), "--parallel.zero_group auto",
       [](Job& own) { own.parallel.zero_group.reset(); });
   add(memory.recompute != Recompute::kFull && memory.recompute != Recompute::kAuto, "--memory.recompute auto",
       [](Job& own) { own.memory.recompute = Recompute::kAuto; });
@@ -48,7 +53,7 @@ std::vector<Measure> measures_for(const Job& job) {
 /// Each measure that is enough alone; or else as many of them in turn as it takes.
 std::string remedies(const Job& asked, const PlannedJob& planned, const Resources& resources) {
   const int64_t limit = planned.job.memory_limit;
-  const std::vector<Measure> measures = measures_for(planned.job);
+  const std::vector<Measure> measures = measures_for(planned.job, planned.model.mixture.experts);
   const auto need_of = [&](Job job) {
     job.output.background = false;
     return plan_job(job, planned.model, resources).peak_bytes();

@@ -43,10 +43,10 @@ void add_collectives(const Program& program, Report& report) {
       const char* pass = std::array{"forward", "backward", "weights", "update", "chunks"}.at(kind);
       for (const Instruction& instruction : *lists[i]) {
         const auto* collective = std::get_if<Collective>(&instruction);
-        if (collective == nullptr) continue;
+        if (collective == nullptr || collective->timing == Timing::kFinish) continue;
         const std::string over = to_string(program.groups[collective->group], program.mesh);
         const double bytes = bytes_received(collective->kind, program.group_size(collective->group),
-                                            static_cast<double>(collective->input.type.bytes()));
+                                            static_cast<double>(collective->bytes()));
         table.push_back({std::to_string(index), pass, collective->layer, std::string(to_string(collective->kind)), over,
                          to_string(collective->input.type), format_bytes(std::llround(bytes)), collective->purpose});
         report.json["collectives"].push_back({{"stage", index},

@@ -83,13 +83,16 @@ Request request_for(const PlannedJob& planned, const Forecast& known, const Clus
       planned_bytes + planned_bytes / 10 + neighbours * (int64_t{cluster.has_gpus() ? 8192 : 400} << 20);
 
   const double save = 5 + static_cast<double>(known.checkpoint_bytes) / (kSlowDisk * std::sqrt(ranks));
-  const double saves =
-      2 +
-      (job.output.checkpoint_every > 0
-           ? static_cast<double>(job.train.steps) / static_cast<double>(job.output.checkpoint_every)
-           : 0) +
-      (job.output.checkpoint_minutes > 0 ? known.run_seconds / (60 * job.output.checkpoint_minutes) : 0);
-  const double needed = (cluster.is_measured ? 1.3 : 1.6) * known.run_seconds + saves * save + 300;
+  if (!known.run_seconds && !site.most_seconds)
+    job.reject("train.epochs", "needs the data to size the time; give data.train, train.steps or --max-time");
+  const double slowest = static_cast<double>(job.train.steps) * known.step_range[1];
+  const double saves = 2 +
+                       (job.output.checkpoint_every > 0
+                            ? static_cast<double>(job.train.steps) / static_cast<double>(job.output.checkpoint_every)
+                            : 0) +
+                       (job.output.checkpoint_minutes > 0 ? slowest / (60 * job.output.checkpoint_minutes) : 0);
+  constexpr double kWithEvaluations = 1.1;
+  const double needed = known.run_seconds ? kWithEvaluations * slowest + saves * save + 300 : INFINITY;
   const double minutes =
       std::min({std::ceil(needed / 60), std::floor(site.most_seconds.value_or(INFINITY) / 60), kLongestMinutes});
   const double warning = std::min({60 + 2.5 * save + 1.5 * known.step_seconds(), minutes * 60 / 4, 65535.0});
@@ -128,8 +131,9 @@ Report slurm_report(const PlannedJob& planned, const Cluster& cluster, const Slu
   for (const std::string& option : options) script += directive(option);
   script += fmt::format(
       "\n# Written by weft-plan slurm. Submit it once: it comes back until the run is done.\n# It expects {} a step, "
-      "and {} in all.\n# {}\n\n",
-      format_seconds(known.step_seconds()), format_duration(known.run_seconds), basis_text(cluster));
+      "and {} in all.\n# The time asked for allows for {} a step.\n# {}\n\n",
+      format_seconds(known.step_seconds()), known.run_seconds ? format_duration(*known.run_seconds) : "an unknown time",
+      format_seconds(known.step_range[1]), basis_text(cluster));
   script += fmt::format("source {} || exit 1\ncd {} || exit 1\n", for_bash((programs / "weft-slurm.sh").string()),
                         for_bash(folder.string()));
   if (!site.setup_file.empty())

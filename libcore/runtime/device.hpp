@@ -44,6 +44,7 @@ struct StepScalars {
   float loss_scale = 1;  ///< one over the whole step's number of targets
   double lr = 0;
   int64_t steps_skipped = 0;  ///< which made no update
+  float token_scale = 1;      ///< one over the whole step's number of tokens
 
   /// With this step's.
   [[nodiscard]] int64_t updates() const { return step - steps_skipped; }
@@ -51,8 +52,8 @@ struct StepScalars {
   bool operator==(const StepScalars&) const = default;
 };
 
-/// An instruction's operands. Between launches only their addresses and the last two members change, and an
-/// addend may lose its address.
+/// An instruction's operands. Between launches only their addresses and the last three members change, and an
+/// addend may lose its address. On a CPU, the dimensions that count tokens may also shrink.
 struct KernelCall {
   std::shared_ptr<const Op> op;
   std::vector<Tensor> inputs;
@@ -61,6 +62,7 @@ struct KernelCall {
   Tensor workspace;
   StepScalars scalars;
   bool is_beside_collectives = false;  ///< when it is prepared: whether it ever may be
+  int round = 0;                       ///< of an expert layer
 
   template <class ConcreteOp>
   [[nodiscard]] const ConcreteOp& op_as() const {
@@ -80,6 +82,7 @@ enum class Stream : uint8_t {
   kCommunication,  ///< what the pipeline's messages wait for
   kChunks,         ///< collectives on chunks
   kCopy,           ///< to and from the store
+  kOverlap,        ///< the passes' collectives that run beside their kernels
 };
 
 /// Handles that free what they hold. None may outlive its device.

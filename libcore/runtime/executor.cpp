@@ -15,7 +15,6 @@ Executor::Executor(const Program& program, int rank, Arena& arena, Transport* tr
     : program_(program),
       pp_rank_(program.pp_rank_of(rank)),
       rank_(rank),
-      zero_place_(program.zero_place(rank)),
       arena_(arena),
       device_(arena.device()),
       transport_(transport),
@@ -26,13 +25,15 @@ Executor::Executor(const Program& program, int rank, Arena& arena, Transport* tr
       touched_(pp_rank_.slotted_pools_by_action()),
       channels_(pp_rank_.pools.size()),
       block_of_buffer_(pp_rank_.buffers.size()),
-      overlaps_collectives_(has_collectives(pp_rank_.chunk_ops)) {
+      extents_(program.microbatches, {program.micro_batch, program.padding.row_tokens, program.padding.source_tokens}),
+      overlaps_collectives_(has_collectives(pp_rank_.chunk_ops) || pp_rank_.overlap_handles > 0) {
   if (arena.bytes() < pp_rank_.arena_bytes) fail("the arena is smaller than its program needs");
   if (transport == nullptr && program.mesh.ranks() > 1) fail("a program for several ranks needs a transport");
   if (transport != nullptr) transport->open_groups(program, rank);
   for (const Group& group : program.groups) groups_.push_back(transport->handle_of(group));
   if (program.pp_ranks.size() > 1) open_channels();
-  while (count_of(handles_) < pp_rank_.handles) handles_.push_back({device_.create_event(false)});
+  while (count_of(handles_) < pp_rank_.handles + pp_rank_.overlap_handles)
+    handles_.push_back({device_.create_event(false)});
   for (const InstructionList* list : lists_) {
     prepared_.emplace_back();
     for (const Instruction& instruction : *list) {
@@ -68,9 +69,9 @@ void Executor::set_timed(bool is_timed) {
   timed_work_.reserve(marks_.size());
 }
 
-void Executor::mark(const Action& action, const Instruction* instruction) {
+void Executor::mark(const Action& action, const Instruction* instruction, double share) {
   if (marks_.empty()) return;
-  timed_work_.push_back({&action, instruction});
+  timed_work_.push_back({&action, instruction, share});
   device_.record(marks_[timed_work_.size()], Stream::kCompute);
 }
 
@@ -78,7 +79,7 @@ int64_t Executor::offset(const Operand& operand, int microbatch) const {
   const Pool pool = pp_rank_.pool_of(operand);
   int slot = holds_blocks(pool) ? block_of_buffer_[operand.buffer] : microbatch;
   if (pool == Pool::kBatch && program_.current_batch_slot() != kNone) slot = program_.current_batch_slot();
-  return pp_rank_.offset_of(operand, slot) + zero_place_ * operand.place_bytes;
+  return pp_rank_.offset_of(operand, slot) + program_.own_offset(operand, rank_);
 }
 
 DeviceAddress Executor::address(const Operand& operand, int microbatch) const {
@@ -106,19 +107,29 @@ Executor::Prepared Executor::prepare(const Compute& compute) {
   for (const Operand& operand : compute.outputs) call.outputs.push_back(tensor(operand));
   for (const Operand& operand : compute.addends) call.addends.push_back(tensor(operand));
   call.addends.resize(call.outputs.size());
-  if (!pp_rank_.is_stored(compute.outputs.front())) return {device_.prepare(call), call};
-  if (arena_.store().host() == nullptr) fail("nothing can compute in a store that is a file");
-  return {arena_.store().host()->prepare(call), call, {}, true};
+  Prepared prepared;
+  prepared.is_on_host = pp_rank_.is_stored(compute.outputs.front());
+  if (prepared.is_on_host && arena_.store().host() == nullptr) fail("nothing can compute in a store that is a file");
+  prepared.kernel = (prepared.is_on_host ? *arena_.store().host() : device_).prepare(call);
+  prepared.call = std::move(call);
+  if (compute.tokens.rows != 0) prepared.signature = compute.op->signature(compute.input_types());
+  return prepared;
 }
 
-Executor::Prepared Executor::prepare(const Collective& collective) const {
+Executor::Prepared Executor::prepare(const Collective& collective) {
+  if (collective.dealing == Dealing::kBounds && collective.output.type.bytes() > bounds_type_.bytes()) {
+    bounds_type_ = collective.output.type;
+    host_bounds_ = device_.allocate_host(bounds_type_.bytes());
+  }
   CollectiveCall call{collective.kind, groups_.at(collective.group), collective.input.type, {}, {}};
   if (collective.kind == CollectiveKind::kPermute) {
     const int place = program_.mesh.coordinate(rank_, program_.groups[collective.group].axes);
     call.source = collective.sources.at(place);
     call.destination = static_cast<int>(std::ranges::find(collective.sources, place) - collective.sources.begin());
   }
-  return {{}, {}, call};
+  Prepared prepared;
+  prepared.exchange = call;
+  return prepared;
 }
 
 std::span<std::byte> Executor::input_bytes(const BatchInput& which, int microbatch) {
@@ -133,7 +144,8 @@ std::span<std::byte> Executor::input_bytes(const BatchInput& which, int microbat
 int64_t Executor::count_documents() {
   int64_t most = 0;
   for (int microbatch = 0; microbatch < program_.microbatches; ++microbatch) {
-    const std::span<const int32_t> segments = input(batch::kSegments, microbatch);
+    const std::span<const int32_t> segments =
+        input(program_.mesh.context_ranks() > 1 ? batch::kKeySegments : batch::kSegments, microbatch);
     int64_t documents = program_.micro_batch;  // a row's first may have the id that the row before ends with
     for (size_t at = 1; at < segments.size(); ++at)
       documents += segments[at] != segments[at - 1] && segments[at] != 0 ? 1 : 0;
@@ -161,13 +173,14 @@ void Executor::bind(const Compute& compute, KernelCall& call, int microbatch, un
 void Executor::run_instruction(const Instruction& instruction, Prepared& prepared, int microbatch,
                                const StepScalars& scalars) {
   if (const auto* collective = std::get_if<Collective>(&instruction))
-    return transport_->collective(bound(*collective, prepared, microbatch));
+    return run_collective(*collective, prepared, microbatch);
   if (const auto* clear = std::get_if<Copy>(&instruction))
     return device_.fill_zero(Stream::kCompute, address(clear->to, microbatch), clear->to.type.bytes());
   bind(std::get<Compute>(instruction), prepared.call, microbatch, std::exchange(overwritten_, 0));
   prepared.call.is_beside_collectives = open_collectives_ > 0;
   prepared.call.scalars = scalars;
-  if (prepared.is_on_host) await_compute();
+  prepared.call.round = round_;
+  if (prepared.is_on_host) await(Stream::kCompute);
   if (program_.target.is_gpu()) return prepared.kernel(prepared.call);
   const Clock::time_point start = Clock::now();
   prepared.kernel(prepared.call);
@@ -196,8 +209,15 @@ void Executor::run_list(int place, const StepScalars& scalars) {
       overwritten_ = 0;
       i = next->end;
     } else {
-      run_instruction(list[i], prepared_[index][i], action.microbatch, scalars);
-      mark(action, &list[i++]);
+      const double share =
+          action.kind == ActionKind::kUpdate ? 1 : trim(list[i], prepared_[index][i], action.microbatch);
+      if (share > 0) {
+        const auto* rounds = std::get_if<ExtraRounds>(&list[i]);
+        rounds != nullptr ? run_rounds(action, *rounds, prepared_[index][i], scalars)
+                          : run_instruction(list[i], prepared_[index][i], action.microbatch, scalars);
+        mark(action, &list[i], share);
+      }
+      ++i;
     }
     if (transport_ != nullptr) transport_->poll();
     if (open_collectives_ > 0 && !program_.target.is_gpu()) mark(action, nullptr);  // the host moves them itself
@@ -215,9 +235,9 @@ void Executor::start_message(const Action& action, int pool) {
 }
 
 /// A blocking wait would never end if a peer had failed.
-void Executor::await_compute() {
+void Executor::await(Stream stream) {
   for (bool is_idle = false; !is_idle;) {
-    is_idle = device_.is_idle(Stream::kCompute);
+    is_idle = device_.is_idle(stream);
     if (transport_ != nullptr) transport_->poll();  // also at the end, since aborted work ends too
     if (!is_idle) std::this_thread::yield();
   }
@@ -283,7 +303,7 @@ StepTotals Executor::run(const StepScalars& scalars) {
     // A first run lets the libraries do the set-up that they put off, which a capture forbids.
     if (std::exchange(has_run_, true) && !captured_ && marks_.empty() && program_.target.is_gpu()) capture_passes();
     queue_step(scalars);
-    if (transport_ != nullptr) await_compute();
+    if (transport_ != nullptr) await(Stream::kCompute);
     device_.synchronize(Stream::kCompute);
   } catch (const std::exception& error) {
     if (progress_ != nullptr) progress_->begin("failing");
@@ -298,7 +318,15 @@ StepTotals Executor::run(const StepScalars& scalars) {
   }
   const auto* sum = static_cast<const double*>(host_totals_.get());
   StepTotals result{*sum};
-  for (const ProgramTotal& total : program_.totals) result.sums[total.name] = *++sum / total.copies;
+  for (const ProgramTotal& total : program_.totals) {
+    const auto own = transformed(std::span(sum + total.first, product_of(total.shape)),
+                                 [&](double copies) { return copies / total.copies; });
+    if (total.shape.empty()) {
+      result.sums[total.name] = own.front();
+    } else {
+      result.vectors[total.name] = own;
+    }
+  }
   return result;
 }
 

@@ -20,8 +20,12 @@ class Executor::Capturer {
         const unsigned overwritten = take_moves(place, at);
         if (index == kNone || at == count_of(*executor_.lists_[index])) break;
         if (open_.action == kNone) open_ = {place, at};
-        if (!add((*executor_.lists_[index])[at], executor_.prepared_[index][at], action.microbatch, overwritten)) {
+        const Instruction& instruction = (*executor_.lists_[index])[at];
+        if (!add(instruction, executor_.prepared_[index][at], action.microbatch, overwritten)) {
           close();
+          const auto* collective = std::get_if<Collective>(&instruction);
+          if (collective != nullptr && collective->timing != Timing::kWhole)
+            collectives_ += collective->timing == Timing::kStart ? 1 : -1;
           continue;
         }
         open_.end = at + 1;

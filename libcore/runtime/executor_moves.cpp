@@ -1,4 +1,4 @@
-// The executor's part in the traffic of chunks.
+// The executor's part in the traffic that runs beside the kernels.
 #include "runtime/executor.hpp"
 
 namespace weft {
@@ -40,6 +40,21 @@ void Executor::start_chunk_op(const Instruction& chunk_op, Prepared& prepared, i
     ++open_collectives_;
   }
   device_.record(own.event, stream);
+}
+
+void Executor::overlap(const Collective& collective, Prepared& prepared, int microbatch) {
+  const int handle = pp_rank_.handles + collective.handle;
+  const Event& event = handles_[handle].event;
+  if (collective.timing == Timing::kFinish) {
+    transport_->end(handle);
+    --open_collectives_;
+    return device_.wait(Stream::kCompute, event);
+  }
+  device_.record(event, Stream::kCompute);
+  device_.wait(Stream::kOverlap, event);
+  transport_->begin(bound(collective, prepared, microbatch), handle);
+  ++open_collectives_;
+  device_.record(event, Stream::kOverlap);
 }
 
 void Executor::finish_chunk_op(const Instruction& chunk_op, int handle) {

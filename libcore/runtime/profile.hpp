@@ -13,6 +13,7 @@ namespace weft {
 struct TimedWork {
   const Action* action;
   const Instruction* instruction;  ///< null for a wait, a hand-over or the traffic in chunks
+  double share = 1;                ///< of its tokens, that were not left out as padding
   double seconds = 0;
 
   /// The op's or the collective's.

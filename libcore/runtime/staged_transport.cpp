@@ -27,7 +27,8 @@ class StagedTransport final : public Transport {
 
   /// A piece takes the same run of elements from each of the equal parts that the collective sees its tensors as.
   void collective(const CollectiveCall& call) override {
-    const auto& [kind, group, type, input, output, destination, source] = call;
+    const auto& [kind, group, type, input, output, destination, source, uneven, place] = call;
+    if (!uneven.empty()) return exchange_unevenly(call);
     const auto [handle, ranks] = groups_.at(group);
     const CollectiveParts parts = parts_of(kind, ranks);
     const int64_t element = size_of(type.dtype);
@@ -76,6 +77,30 @@ class StagedTransport final : public Transport {
   void poll() override { on_host_->poll(); }
 
  private:
+  /// With one peer each way at a time, so that only those two must agree on the number of pieces.
+  void exchange_unevenly(const CollectiveCall& call) {
+    const int ranks = count_of(call.parts);
+    for (int step = 0; step < ranks; ++step) {
+      const int to = (call.place + step) % ranks;
+      const int from = (call.place + ranks - step) % ranks;
+      for (int64_t first = 0; first < std::max(call.parts[to].sent, call.parts[from].received); first += piece_bytes_) {
+        CollectiveCall piece{call.kind, groups_.at(call.group).handle, call.type, {leaving_.get()}, {arriving_.get()}};
+        piece.parts.resize(ranks);
+        const int64_t sent = piece.parts[to].sent = std::clamp(call.parts[to].sent - first, int64_t{0}, piece_bytes_);
+        const int64_t received = piece.parts[from].received =
+            std::clamp(call.parts[from].received - first, int64_t{0}, piece_bytes_);
+        if (sent > 0)
+          device_.download(Stream::kCompute, part_of(leaving_, 0, sent),
+                           call.input + (call.parts[to].sent_from + first));
+        device_.synchronize(Stream::kCompute);
+        on_host_->collective(piece);
+        if (received > 0)
+          device_.upload(Stream::kCompute, call.output + (call.parts[from].received_at + first),
+                         part_of(arriving_, 0, received));
+      }
+    }
+  }
+
   struct OpenGroup {
     int handle;
     int ranks;

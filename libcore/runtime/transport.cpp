@@ -39,7 +39,8 @@ bool overlaps_groups(const Program& program) {
 void Transport::open_groups(const Program& program, int rank) {
   for (const Group& group : program.groups) {
     if (is_open(group)) continue;
-    const GroupUse use = group.is_background ? GroupUse::kBackground : GroupUse::kPasses;
+    const GroupUse use =
+        group.is_overlapped ? GroupUse::kOverlap : (group.is_background ? GroupUse::kBackground : GroupUse::kPasses);
     opened_.emplace_back(group, open_group(group.ranks_with(program.mesh, rank), use));
   }
   // Links that share no rank are opened at once, so a pipeline of any length takes a few rounds.

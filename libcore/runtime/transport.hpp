@@ -17,6 +17,11 @@ struct Message {
   bool is_send;
 };
 
+/// What a rank sends to one peer and receives from it, in bytes of its input and output.
+struct UnevenPart {
+  int64_t sent_from, sent, received_at, received;
+};
+
 /// One rank's part in a collective.
 struct CollectiveCall {
   CollectiveKind kind;
@@ -25,11 +30,15 @@ struct CollectiveCall {
   DeviceAddress input, output;
   int destination = kNone;  ///< these two are places in the group, for a permutation
   int source = kNone;
+  /// By place, for an all-to-all of unequal parts. Only ranks that have bytes for one another meet in it.
+  std::vector<UnevenPart> parts = {};
+  int place = 0;  ///< this rank's among those
 };
 
 enum class GroupUse : uint8_t {
   kPasses,
   kBackground,  ///< collectives that run beside the passes
+  kOverlap,     ///< the same, but the passes' own, which must not queue behind those
   kLink,        ///< messages from the first of two ranks to the second
 };
 
@@ -52,7 +61,7 @@ class Transport : boost::noncopyable {
   /// All ranks call it together, each for its own group.
   virtual int open_group(const std::vector<int>& ranks, GroupUse use = GroupUse::kPasses) = 0;
   virtual void collective(const CollectiveCall& call) = 0;
-  /// Starts a collective of a background group, on the chunks' stream. No other that is under way has this handle.
+  /// Starts a collective of a background group, on the stream for its use. No other that is under way has this handle.
   virtual void begin(const CollectiveCall& call, int /*handle*/) { collective(call); }
   /// Waits for it, unless that stream's events stand for it.
   virtual void end(int /*handle*/) {}

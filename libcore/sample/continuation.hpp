@@ -1,37 +1,58 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <span>
 
 #include "runtime/executor.hpp"
-#include "sample/caching_device.hpp"
-#include "sample/trained_model.hpp"
+#include "sample/sampling_plan.hpp"
 
 namespace weft {
 
-/// Gives the logits that follow a text which grows at its end.
-class Continuation {
+/// Gives the logits that follow several texts, each of which has a slot and grows at its end.
+class Continuation : boost::noncopyable {
  public:
-  /// The text will have at most `longest` tokens.
-  Continuation(const TrainedModel& model, int64_t longest, int threads);
+  struct Text {
+    int slot;
+    std::span<const int32_t> tokens;
+    size_t prompt = 0;  ///< how many of them an encoder-decoder's encoder reads
+  };
 
-  /// Fills as many of the logits as there is room for.
-  void next_logits(std::span<const int32_t> text, std::span<float> logits);
+  Continuation(const TrainedModel& model, SamplingPlan plan, Device& device);
+
+  /// Frees the slot for another text.
+  void forget(int slot) { cached_[slot] = {}; }
+
+  /// Each text must have grown since the last call.
+  void compute_logits(std::span<const Text> texts);
+  /// Of one of that call's texts, by its place among them. Those past the vocabulary are padding.
+  [[nodiscard]] std::span<const float> logits(size_t place) const {
+    return std::span(logits_).subspan(place * classes_, classes_);
+  }
 
  private:
-  void run(Executor& executor, std::span<const int32_t> tokens, std::span<float> logits);
+  /// The part of a text that its slot holds.
+  struct Cached {
+    int64_t first = 0, end = 0;
+  };
+  /// The inputs of one run.
+  struct Run {
+    Ids tokens, positions, slots, wanted, source;
+  };
 
-  int64_t window_;
+  void add_whole(const Text& text);
+  void add_uncached_end(const Text& text);
+  void flush();
+
   bool is_cached_;
-  KeyValueCache cache_;
-  int64_t first_cached_ = 0;  ///< in the text
-  std::unique_ptr<Device> device_;
-  Program for_runs_;
-  std::optional<Program> for_one_;
-  Arena arena_;  ///< both programs have their weights and tables in the same places
-  Executor runs_;
-  std::optional<Executor> one_;
+  Task task_;
+  SamplingPlan plan_;
+  Arena arena_;
+  std::vector<std::optional<Executor>> executors_;  ///< by program, from its first run on
+  std::vector<Cached> cached_;                      ///< by slot
+  size_t classes_;
+  Run run_;
+  std::vector<float> logits_;
+  size_t texts_done_ = 0;
 };
 
 }  // namespace weft

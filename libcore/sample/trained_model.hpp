@@ -18,7 +18,8 @@ struct TrainedModel {
   bool can_cache = false;
 };
 
-/// Opens a run's newest checkpoint, a checkpoint file, a model's folder or a layer file.
-TrainedModel open_trained_model(const Path& path, const LayerTypes& types);
+/// Opens a run's newest checkpoint, a checkpoint file, a model's folder, a layer file, or an adapter's folder with the
+/// model that it names. An adapter is merged into the weights.
+TrainedModel open_trained_model(const Path& path, const LayerTypes& types, const Path& adapter = {});
 
 }  // namespace weft

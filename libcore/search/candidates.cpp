@@ -1,6 +1,7 @@
 #include "search/candidates.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "base/error.hpp"
@@ -8,6 +9,7 @@
 #include "base/threads.hpp"
 #include "pipeline/play.hpp"
 #include "pipeline/schedule.hpp"
+#include "plan/objectives.hpp"
 #include "plan/pipelining.hpp"
 
 namespace weft {
@@ -41,12 +43,15 @@ CandidateLister::CandidateLister(Job job, const ModelSpec& model, const Cluster&
 Job CandidateLister::job_for(const Candidate& candidate) const {
   Job job = job_;
   job.parallel.dp = candidate.dp;
+  job.parallel.cp = candidate.cp;
   job.parallel.tp = candidate.tp;
   job.parallel.pp = candidate.pp;
+  job.parallel.ep = candidate.ep;
   job.parallel.sequence = candidate.sequence;
   job.parallel.schedule = candidate.schedule;
   job.parallel.virtual_stages = candidate.virtual_stages;
   job.parallel.zero = candidate.zero;
+  if (candidate.zero_group < candidate.data_ranks()) job.parallel.zero_group = candidate.zero_group;
   job.train.micro_batch = candidate.micro_batch;
   if (!candidate.may_offload && !is_pinned("memory.offload")) job.memory.offload = OffloadChoice::kNone;
   return job;
@@ -61,6 +66,55 @@ Job CandidateLister::leanest_job_for(const Candidate& candidate) const {
   return job;
 }
 
+/// Rows are shared where each rank keeps a long stretch, or where there are too few for every rank to have one.
+std::vector<int64_t> CandidateLister::context_sizes(int64_t data_ranks) const {
+  constexpr int64_t kLongStretch = 8192, kLeastStretch = 512;
+  const int64_t tokens = job_.data.seq_len.value_or(0);
+  std::vector<int64_t> all = divisors_of(data_ranks);
+  std::erase_if(all, [&](int64_t cp) {
+    if (job_.parallel.dp && cp * *job_.parallel.dp != data_ranks) return true;
+    if (is_pinned("parallel.cp")) return cp != job_.parallel.cp;
+    const bool fills_idle_ranks = data_ranks > job_.train.batch && data_ranks / cp * 2 > job_.train.batch;
+    return cp > 1 && (job_.parallel.policy.is(PolicyChoice::kAuto) ||
+                      tokens / cp < (fills_idle_ranks ? kLeastStretch : kLongStretch));
+  });
+  return all;
+}
+
+/// All the ranks; and for a dense model, those of one node, and of eight.
+std::vector<int64_t> CandidateLister::zero_groups(const Candidate& sizes) const {
+  if (job_.parallel.zero_group) return {*job_.parallel.zero_group};
+  std::vector<int64_t> all{sizes.data_ranks()};
+  for (const int64_t nodes : {1, 8}) {
+    const int64_t group = std::gcd(nodes * cluster_.node_ranks / sizes.tp, sizes.data_ranks());
+    if (group > 1 && model_.mixture.experts == 0 && std::ranges::count(all, group) == 0) all.push_back(group);
+  }
+  return all;
+}
+
+std::vector<int64_t> CandidateLister::spreads(int64_t data_ranks) const {
+  const bool may_spread = model_.mixture.experts > 0 && !job_.parallel.policy.is(PolicyChoice::kAuto);
+  std::vector<int64_t> all = divisors_of(may_spread ? std::gcd(data_ranks, model_.mixture.experts) : 1);
+  if (is_pinned("parallel.ep")) std::erase_if(all, [&](int64_t ep) { return ep != job_.parallel.ep; });
+  return all;
+}
+
+CandidateLister::Reaches CandidateLister::reaches_of(const Candidate& sizes, const CostModel& costs) const {
+  const Mesh mesh = Mesh::for_training(static_cast<int>(sizes.dp), static_cast<int>(sizes.tp),
+                                       static_cast<int>(sizes.pp), further_axes_, static_cast<int>(sizes.cp))
+                        .with_experts_over(static_cast<int>(sizes.ep));
+  const auto over = [&](const Axes& axes) { return reach_of({axes}, mesh, 0, costs); };
+  const auto group = static_cast<int>(std::gcd(sizes.zero_group, sizes.data_ranks()));
+  const auto over_part = [&](DataPart part) { return reach_of({{}, {}, part}, mesh, 0, costs); };
+  const Reach replicas = over(mesh.zero_axes());
+  return {replicas,
+          over(mesh.expert_axes()),
+          sizes.ep == 1 ? replicas : over(without(mesh.zero_axes(), mesh.expert_axes())),
+          over(mesh.context_axes()),
+          group == replicas.ranks ? replicas : over_part({group, 1}),
+          over_part({replicas.ranks / group, group})};
+}
+
 std::vector<Candidate> CandidateLister::meshes(int ranks) const {
   const Job::Parallel& asked = job_.parallel;
   const int sharers = Mesh(further_axes_).ranks();
@@ -68,12 +122,14 @@ std::vector<Candidate> CandidateLister::meshes(int ranks) const {
   for (const int64_t tp : ranks % sharers == 0 ? divisors_of(ranks / sharers) : std::vector<int64_t>{}) {
     if (is_pinned("parallel.tp") ? tp != asked.tp : tp > kMostTensorRanks && !asked.dp) continue;
     for (const int64_t pp : divisors_of(ranks / sharers / tp)) {
-      const int64_t dp = ranks / sharers / tp / pp;
-      if ((is_pinned("parallel.pp") ? pp != asked.pp : pp > count_of(model_.layers)) || dp != asked.dp.value_or(dp))
-        continue;
-      for (const bool sequence : {true, false}) {
-        if (is_pinned("parallel.sequence") ? sequence == asked.sequence : !sequence || tp > 1)
-          all.push_back({dp, tp, pp, sequence});
+      if (is_pinned("parallel.pp") ? pp != asked.pp : pp > count_of(model_.layers)) continue;
+      const int64_t data_ranks = ranks / sharers / tp / pp;
+      for (const int64_t cp : context_sizes(data_ranks)) {
+        for (const bool sequence : {true, false}) {
+          if (is_pinned("parallel.sequence") ? sequence != asked.sequence : sequence && tp == 1) continue;
+          for (const int64_t ep : spreads(data_ranks))
+            all.push_back({.dp = data_ranks / cp, .tp = tp, .pp = pp, .sequence = sequence, .ep = ep, .cp = cp});
+        }
       }
     }
   }
@@ -97,22 +153,27 @@ std::vector<Candidate> CandidateLister::schedules(const Candidate& mesh) const {
       if (!has_own_stages && !cuts_inside_layers(asked.partition) &&
           mesh.pp * depth.value() > count_of(model_.layers) && !(is_pinned("parallel.pp") && depth == depths.front()))
         continue;
-      all.push_back({mesh.dp, mesh.tp, mesh.pp, mesh.sequence, name, depth});
+      all.push_back(mesh);
+      all.back().schedule = name;
+      all.back().virtual_stages = depth;
     }
   }
   return all;
 }
 
-std::vector<std::optional<int64_t>> CandidateLister::micro_batches(int64_t rows) const {
+std::vector<std::optional<int64_t>> CandidateLister::micro_batches(int64_t rows, int64_t cp) const {
   if (job_.train.micro_batch || !job_.parallel.schedule.file.empty()) return {job_.train.micro_batch};
-  const int64_t most = std::clamp<int64_t>(kMostTokensAtOnce / job_.data.seq_len.value_or(1024), 1, rows);
+  const int64_t group = model_.normalises_batches ? norm_group_of(job_) : 1;
+  const int64_t tokens = tokens_worth(with_objective(model_, job_), job_.data.seq_len.value_or(1024)) * group;
+  rows = ceil_div(rows, group);
+  const int64_t most = std::clamp<int64_t>(kMostTokensAtOnce * cp / tokens, 1, rows);
   // For each power of two, the nearest size below it that divides the rows, and the size that fills as many
   // microbatches.
   std::set<int64_t> sizes;
   const std::vector<int64_t> divisors = divisors_of(rows);
   for (int64_t power = 1; power < 2 * most; power *= 2) {
-    sizes.insert(*std::prev(std::ranges::upper_bound(divisors, power)));
-    sizes.insert(ceil_div(rows, ceil_div(rows, power)));
+    sizes.insert(*std::prev(std::ranges::upper_bound(divisors, power)) * group);
+    sizes.insert(ceil_div(rows, ceil_div(rows, power)) * group);
   }
   return {sizes.begin(), sizes.end()};
 }
@@ -149,7 +210,7 @@ const CandidateLister::ScheduleShape& CandidateLister::shape_of(ScheduleKind sch
   return entry->second;
 }
 
-bool CandidateLister::weigh(Candidate& candidate, const Reach& replicas, const CostModel& costs, double limit,
+bool CandidateLister::weigh(Candidate& candidate, const Reaches& reaches, const CostModel& costs, double limit,
                             double host_share) {
   const Sketch& sketch = sketches_.at({candidate.tp, candidate.sequence}).value();
   const ScheduleKind schedule = candidate.schedule.file.empty() ? candidate.schedule.choice : ScheduleKind::kZbH1;
@@ -159,25 +220,42 @@ bool CandidateLister::weigh(Candidate& candidate, const Reach& replicas, const C
   const int64_t micro_batch = std::min(rows, candidate.micro_batch.value_or(1));
   const int64_t microbatches = ceil_div(rows, micro_batch);
   const auto repeats = static_cast<double>(microbatches);
+  const double own_rows = static_cast<double>(micro_batch) / static_cast<double>(candidate.cp);
   const ScheduleShape& shape = shape_of(schedule, pp, depth, microbatches);
-  const auto [share, is_new] = shares_.try_emplace({&sketch, schedule, pp, depth}, 1.0 / pp);
+  const auto [share, is_new] = shares_.try_emplace({&sketch, schedule, pp, depth}, Sketch::Shares{1.0 / pp, 1.0 / pp});
   if (is_new && !cuts_inside_layers(job_.parallel.partition))
-    share->second = sketch.heaviest_share(usual_placement(schedule, pp, depth));
+    share->second = sketch.heaviest_shares(usual_placement(schedule, pp, depth));
 
   const ElementBytes bytes = element_bytes(precision_of(job_, cluster_.device), sketch.slots());
-  const auto group = static_cast<double>(job_.parallel.zero_group.value_or(candidate.dp));
-  const auto shards = [&](int zero) { return candidate.zero >= zero ? group : 1; };
-  const double trained = sketch.trained_elements() / pp;
-  const double optimizer = trained * bytes.optimizer / shards(1);
-  const double state =
-      sketch.elements() / pp * bytes.weight / shards(3) + trained * bytes.gradient / shards(2) + optimizer;
-  const double rows_alive = shape.alive * static_cast<double>(micro_batch) / pp;
-  const double lacking = state + rows_alive * sketch.saved_bytes() - limit;
+  const int64_t group = candidate.zero_group;
+  const double own_experts = share->second.of_experts / static_cast<double>(candidate.ep);
+  // A rank's part of what ZeRO shares out from that level on.
+  const auto own = [&](const Sketch::Elements& all, int zero) {
+    const auto shards = [&](int64_t apart) {
+      return candidate.zero >= zero ? static_cast<double>(group) / static_cast<double>(std::gcd(group, apart)) : 1;
+    };
+    return all.dense / pp / shards(1) + all.of_experts * own_experts / shards(candidate.ep);
+  };
+  const double optimizer = own(sketch.trained_elements(), 1) * bytes.optimizer;
+  // A pool has room for one layer's experts, and for the next chunk's beside them.
+  const double pooled_share = 4.0 / 3 / static_cast<double>(candidate.ep * std::max(1, sketch.expert_layers()));
+  const double pools =
+      pooled_share * ((candidate.zero >= 3 ? sketch.elements().of_experts * bytes.weight : 0) +
+                      (candidate.zero >= 2 ? sketch.trained_elements().of_experts * bytes.gradient : 0));
+  const double state = (group > candidate.ep ? pools : 0) + own(sketch.elements(), 3) * bytes.weight +
+                       own(sketch.trained_elements(), 2) * bytes.gradient + optimizer;
+  const Sketch::Spread spread = sketch.spread(reaches.experts, job_.parallel.dispatch, own_rows, costs);
+  const double saved = sketch.saved_bytes() + spread.saved_bytes;
+  // What waits for a deferred pass of the weights stays, whatever is recomputed. That is about half, or more.
+  const bool defers_weights = candidate.schedule.is(ScheduleKind::kZbH1) || candidate.schedule.is(ScheduleKind::kZbV);
+  const double recomputable = sketch.freeable_bytes() > 0 ? sketch.freeable_bytes() + spread.saved_bytes : 0;
+  const double freeable = defers_weights ? std::min(recomputable, saved / 2) : recomputable;
+  const double rows_alive = shape.alive * own_rows / pp;
+  const double lacking = state + rows_alive * saved + sketch.round_bytes() * own_rows - limit;
 
   const bool must_recompute =
       job_.memory.recompute == Recompute::kFull || job_.memory.recompute == Recompute::kSelective;
-  const double freed =
-      must_recompute ? sketch.freeable_bytes() : std::clamp(lacking / rows_alive, 0.0, sketch.freeable_bytes());
+  const double freed = must_recompute ? freeable : std::clamp(lacking / rows_alive, 0.0, freeable);
   const double offloaded = std::max(0.0, lacking - freed * rows_alive - 1);
   const double offloadable = job_.memory.offload == OffloadChoice::kNone
                                  ? 0
@@ -186,31 +264,68 @@ bool CandidateLister::weigh(Candidate& candidate, const Reach& replicas, const C
   const double slack = job_.parallel.policy.file.empty() ? 0.05 * limit : state;
   if (offloaded > std::min(offloadable, host_share) + slack) return false;
   // A layer's activations, at least, are whole at once.
-  const double row =
-      sketch.saved_bytes() / sketch.layers() + (sketch.saved_bytes() - sketch.freeable_bytes()) * shape.alive / pp;
-  const bool defers_weights = candidate.schedule.is(ScheduleKind::kZbH1) || candidate.schedule.is(ScheduleKind::kZbV);
-  candidate.need = state + row * static_cast<double>(micro_batch) * (defers_weights ? 2 : 1);
+  const double row = saved / sketch.layers() + (saved - freeable) * shape.alive / pp;
+  candidate.need = state + row * own_rows * (defers_weights ? 2 : 1);
 
-  const double whole = sketch.seconds(micro_batch) + sketch.seconds_to_free(freed) * static_cast<double>(micro_batch);
-  const double load = whole * share->second;
+  const double whole =
+      sketch.seconds(own_rows) + spread.seconds +
+      sketch.context_seconds(reaches.context) * static_cast<double>(micro_batch) +
+      sketch.seconds_to_free(freed > 0 ? freed * sketch.freeable_bytes() / recomputable : 0) * own_rows;
+  const double load = whole * share->second.of_time;
   const double passes = repeats * load + shape.idle * whole / pp;
-  const double scatter = replicas.seconds(CollectiveKind::kReduceScatter, trained * bytes.gradient);
-  const double gather =
-      replicas.seconds(CollectiveKind::kAllGather, trained * bytes.weight / static_cast<double>(candidate.dp));
-  const double traffic = scatter * (candidate.zero >= 2 ? repeats : 1) +
+  const auto of_trained = [&](CollectiveKind kind, double element) {
+    const auto over = [&](const Reach& reach, double elements) {
+      return elements > 0
+                 ? reach.seconds(kind, elements * element / (kind == CollectiveKind::kAllGather ? reach.ranks : 1))
+                 : 0;
+    };
+    return over(candidate.zero > 0 ? reaches.zero_group : reaches.replicas, sketch.trained_elements().dense / pp) +
+           over(reaches.replicas_of_experts, sketch.trained_elements().of_experts * own_experts);
+  };
+  const double scatter = of_trained(CollectiveKind::kReduceScatter, bytes.gradient);
+  const double gather = of_trained(CollectiveKind::kAllGather, bytes.weight);
+  const double across_groups =
+      reaches.zero_groups.seconds(CollectiveKind::kAllReduce, own(sketch.trained_elements(), 1) * bytes.gradient);
+  const double traffic = across_groups + scatter * (candidate.zero >= 2 ? repeats : 1) +
                          (candidate.zero == 0 ? scatter : gather * (candidate.zero == 3 ? 1.5 * repeats : 1));
   const double beside =
       candidate.zero >= 2 ? passes : load * (1 + (std::min<double>(repeats, pp) - 1) * (depth - 1) / depth);
-  const double exposed = traffic - std::min(traffic * cluster_.efficiency.overlap, beside);
-  const double update = costs.memory_seconds(update_bytes(sketch.slots()) * trained / shards(1)) +
+  const double hidden = std::min(traffic * cluster_.efficiency.overlap, beside);
+  const double exposed = traffic - hidden * (1 - (cluster_.has_gpus() ? cluster_.interference : 0));
+  const double update = costs.memory_seconds(update_bytes(sketch.slots()) * own(sketch.trained_elements(), 1)) +
                         costs.offload_seconds(std::min(offloaded, offloadable));
+  // Weights and gradients that are offloaded come and go for each microbatch.
+  const double fetching =
+      repeats * costs.offload_seconds(2 * std::max(0.0, std::min(offloaded, offloadable) - optimizer));
   // Among equals, ZeRO 1 is the likeliest to keep its promise.
-  candidate.estimate = (passes + exposed + update) * (1 + 0.004 * static_cast<double>(std::abs(candidate.zero - 1)));
+  candidate.estimate =
+      (std::max(passes, fetching) + exposed + update) * (1 + 0.004 * static_cast<double>(std::abs(candidate.zero - 1)));
   candidate.may_offload = offloaded > 0;
   const double pooled = candidate.zero >= 2 || offloaded > 0 ? repeats * sketch.nodes() / 100 : 0;
   const double lowerings = offloaded > 0 ? 18 : (lacking > -0.1 * limit && !must_recompute ? 4 : 1);
   candidate.work = (sketch.nodes() + repeats * pp * depth / 2 + pooled) * (lowerings + 1.5);
   return true;
+}
+
+void CandidateLister::add_layouts(const Candidate& sizes, const CostModel& costs, const Resources& resources,
+                                  std::vector<Candidate>& all) {
+  const auto limit = static_cast<double>(limit_on(resources));
+  const double host_share = cluster_.has_gpus() ? static_cast<double>(cluster_.node_memory) /
+                                                      static_cast<double>(cluster_.ranks_on_node(resources.ranks))
+                                                : 0x1p60;
+  // Smaller groups save traffic only where that comes with every microbatch.
+  const int64_t least_zero = sizes.zero_group < sizes.data_ranks() && !job_.parallel.zero_group ? 2 : 0;
+  const Reaches reaches = reaches_of(sizes, costs);
+  for (Candidate candidate : schedules(sizes)) {
+    for (const std::optional<int64_t>& micro_batch : micro_batches(ceil_div(job_.train.batch, sizes.dp), sizes.cp)) {
+      candidate.micro_batch = micro_batch;
+      for (candidate.zero = least_zero; candidate.zero <= 3; ++candidate.zero) {
+        const bool is_allowed =
+            job_.parallel.zero ? candidate.zero == job_.parallel.zero : candidate.zero == 0 || sizes.data_ranks() > 1;
+        if (is_allowed && weigh(candidate, reaches, costs, limit, host_share)) all.push_back(candidate);
+      }
+    }
+  }
 }
 
 std::vector<Candidate> CandidateLister::list(const Resources& resources) {
@@ -223,26 +338,13 @@ std::vector<Candidate> CandidateLister::list(const Resources& resources) {
   make_sketches(all_meshes, resources);
   const CostModel costs(cluster_, precision_of(job_, cluster_.device), resources.ranks,
                         static_cast<int>(job_.train.threads.value_or(resources.threads)));
-  const auto limit =
-      static_cast<double>(job_.memory.limit.bytes.value_or(resources.memory > 0 ? resources.memory : int64_t{1} << 60));
-  const double host_share = cluster_.has_gpus() ? static_cast<double>(cluster_.node_memory) /
-                                                      static_cast<double>(cluster_.ranks_on_node(resources.ranks))
-                                                : 0x1p60;
   std::vector<Candidate> all;
-  for (const Candidate& sizes : all_meshes) {
-    if (!sketches_.at({sizes.tp, sizes.sequence})) continue;
-    const Mesh mesh = Mesh::for_training(static_cast<int>(sizes.dp), static_cast<int>(sizes.tp),
-                                         static_cast<int>(sizes.pp), further_axes_);
-    const Reach replicas = reach_of({mesh.batch_axes()}, mesh, 0, costs);
-    for (Candidate candidate : schedules(sizes)) {
-      for (const std::optional<int64_t>& micro_batch : micro_batches(ceil_div(job_.train.batch, sizes.dp))) {
-        candidate.micro_batch = micro_batch;
-        for (candidate.zero = 0; candidate.zero <= 3; ++candidate.zero) {
-          const bool is_allowed =
-              job_.parallel.zero ? candidate.zero == job_.parallel.zero : candidate.zero == 0 || sizes.dp > 1;
-          if (is_allowed && weigh(candidate, replicas, costs, limit, host_share)) all.push_back(candidate);
-        }
-      }
+  for (Candidate sizes : all_meshes) {
+    const std::optional<Sketch>& sketch = sketches_.at({sizes.tp, sizes.sequence});
+    if (!sketch || (sizes.cp > 1 && !sketch->can_share_rows() && !is_pinned("parallel.cp"))) continue;
+    for (const int64_t group : zero_groups(sizes)) {
+      sizes.zero_group = group;
+      add_layouts(sizes, costs, resources, all);
     }
   }
   std::ranges::stable_sort(all, {}, &Candidate::estimate);

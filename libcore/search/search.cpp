@@ -20,13 +20,23 @@ constexpr size_t kAtOnce = 4;
 constexpr double kEstimateMargin = 0.97;
 
 /// Plans of one kind differ too little to be shown side by side.
-using Kind = std::tuple<int64_t, int64_t, ScheduleKind>;
-Kind kind_of(const Candidate& candidate) { return {candidate.tp, candidate.pp, candidate.schedule.choice}; }
+using Kind = std::tuple<int64_t, int64_t, int64_t, ScheduleKind>;
+Kind kind_of(const Candidate& own) { return {own.cp, own.tp, own.pp, own.schedule.choice}; }
+
+/// What plans are ranked by. Hidden traffic and a full memory are where a forecast goes wrong, so each adds a little to
+/// the time, which settles near ties.
+double rank_of(const FoundPlan& plan) {
+  constexpr double kForTraffic = 0.015, kForMemory = 0.005;
+  const double seconds = plan.forecast.step_seconds();
+  const double fullness =
+      static_cast<double>(plan.planned.peak_bytes()) / static_cast<double>(plan.planned.job.memory_limit);
+  return seconds * (1 + kForTraffic * std::min(1.0, plan.forecast.mean.traffic / seconds) + kForMemory * fullness);
+}
 
 /// Candidates of one variant tend to miss their estimates alike.
-using Variant = std::tuple<Kind, bool, bool, int64_t>;
+using Variant = std::tuple<Kind, bool, bool, int64_t, int64_t>;
 Variant variant_of(const Candidate& own) {
-  return {kind_of(own), own.sequence, own.zero >= 2, own.virtual_stages.value_or(0)};
+  return {kind_of(own), own.sequence, own.zero >= 2, own.virtual_stages.value_or(0), own.ep};
 }
 
 /// The job as it was planned, but with `auto` only where that does something.
@@ -66,16 +76,21 @@ class Searcher {
     }
     if (compiled_ == 0 && first_refusal_) std::rethrow_exception(first_refusal_);
     result.compiled = compiled_;
-    for (auto& [kind, plan] : best_) result.plans.push_back(std::move(plan));
+    for (auto& [kind, plan] : best_) {
+      const bool has_lost_a_tie =
+          !result.plans.empty() && plan.forecast.step_seconds() < result.plans.back().forecast.step_seconds();
+      if (!has_lost_a_tie && result.plans.size() < wanted_) result.plans.push_back(std::move(plan));
+    }
     return result;
   }
 
   [[nodiscard]] bool fits_at_all() const { return leanest_that_fits(open_).has_value(); }
 
  private:
-  /// Tries the few that need the least, each of another kind.
+  /// Tries the few that need the least, each of another kind. Of those that need little enough, the fastest come first.
   [[nodiscard]] std::optional<Candidate> leanest_that_fits(std::vector<Candidate> all) const {
-    std::ranges::stable_sort(all, {}, &Candidate::need);
+    const double little = static_cast<double>(lister_.limit_on(resources_)) / 2;
+    std::ranges::stable_sort(all, {}, [&](const Candidate& own) { return std::max(own.need, little); });
     std::set<Kind> taken;
     std::erase_if(all,
                   [&](const Candidate& own) { return taken.size() == kAtOnce || !taken.insert(kind_of(own)).second; });
@@ -116,9 +131,9 @@ class Searcher {
 
   /// The time that a candidate must beat to be among the results.
   [[nodiscard]] double bar_for(const Candidate& candidate) const {
+    const double last = best_.size() < wanted_ ? INFINITY : rank_of(best_[wanted_ - 1].second);
     const auto own = std::ranges::find(best_, kind_of(candidate), &std::pair<Kind, FoundPlan>::first);
-    if (own != best_.end()) return own->second.forecast.step_seconds();
-    return best_.size() < wanted_ ? INFINITY : best_.back().second.forecast.step_seconds();
+    return own != best_.end() ? std::min(last, rank_of(own->second)) : last;
   }
 
   /// The most promising, each of another variant.
@@ -150,11 +165,12 @@ class Searcher {
     }
     const double seconds = found->forecast.step_seconds();
     miss->second = is_new ? seconds / candidate.estimate : std::min(seconds / candidate.estimate, miss->second * 1.01);
-    if (seconds >= bar_for(candidate)) return;
-    std::erase_if(best_, [&](const auto& other) { return other.first == kind_of(candidate); });
+    const auto same = std::ranges::find(best_, kind_of(candidate), &std::pair<Kind, FoundPlan>::first);
+    if (same != best_.end() && rank_of(*found) >= rank_of(same->second)) return;
+    if (same != best_.end()) best_.erase(same);
     best_.emplace_back(kind_of(candidate), std::move(*found));
-    std::ranges::stable_sort(best_, {}, [](const auto& own) { return own.second.forecast.step_seconds(); });
-    if (best_.size() > wanted_) best_.pop_back();
+    std::ranges::stable_sort(best_, {}, [](const auto& own) { return rank_of(own.second); });
+    if (best_.size() > 2 * wanted_) best_.pop_back();  // the rest stand in for those that lose near ties
   }
 
   CandidateLister& lister_;

@@ -43,8 +43,7 @@ std::string lines_for(const std::vector<Subject>& subjects) {
 
 /// From the default policy's program, which has the same ZeRO, schedule and recomputation.
 StrategyScales scales_of(const PlannedJob& planned, const CostModel& costs) {
-  const double slots =
-      static_cast<double>(planned.saved_elements()) / static_cast<double>(planned.parameter_count()) - 1;
+  const double slots = static_cast<double>(planned.saved_elements()) / static_cast<double>(planned.stored_count()) - 1;
   StrategyScales scales;
   const std::vector<int64_t> saved = saved_bytes_by_rank(shard_graph(planned.forward, planned.plan), planned.plan);
   for (int rank = 0; rank < count_of(saved); ++rank) {

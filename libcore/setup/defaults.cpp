@@ -9,10 +9,13 @@ namespace {
 constexpr int64_t kUsualSeqLen = 1024;
 constexpr double kUsualEpochs = 3;
 
+bool has_adapter(const Job& job) { return job.lora.rank > 0 || !job.lora.from.empty(); }
+
 /// A rate that suits random weights ruins trained ones within a few steps.
 void take_fine_tuning_defaults(Job& job) {
   Job::Optimizer& optimizer = job.optimizer;
-  if (!job.sets("optimizer.lr")) optimizer.lr = 2e-5;
+  const double usual = job.compares_pairs() ? 1e-6 : 2e-5;
+  if (!job.sets("optimizer.lr")) optimizer.lr = has_adapter(job) ? (job.compares_pairs() ? 1e-5 : 2e-4) : usual;
   if (job.sets("optimizer.schedule")) return;
   optimizer.schedule = RateSchedule::kLinear;
   if (!job.sets("optimizer.warmup")) optimizer.warmup = 0.03;
@@ -79,13 +82,13 @@ bool replays(Job job, const Dataset& rows, const Origin& origin) {
 }  // namespace
 
 int64_t first_seq_len(const Job& job, const ModelSpec& model, const Origin& origin) {
+  if (model.task.reads_images()) return model.context;
   const bool goes_on = origin.job && (origin.is_own || job.train.init == Init::kFull);
   return job.data.seq_len.value_or(goes_on ? origin.job->data.seq_len.value() : std::min(model.context, kUsualSeqLen));
 }
 
 int64_t fitting_seq_len(const Job& job, const ModelSpec& model, int64_t longest_example, bool has_only_examples) {
-  constexpr int64_t kMultiple = 16;  // which suits products, and splits over tp
-  const int64_t needed = std::min(model.context, round_up(longest_example, kMultiple));
+  const int64_t needed = std::min(model.context, round_up(longest_example, kLengthMultiple));
   return has_only_examples && !job.data.pack ? needed : std::max(needed, job.data.seq_len.value());
 }
 
@@ -95,7 +98,7 @@ int64_t settle_schedule(Job& job, const Dataset& rows, const Origin& origin, boo
   Mark first = goes_on ? Mark{origin.record->first_step, origin.record->first_row} : Mark{};
   if (goes_on) {
     take_schedule_of(*origin.job, job);
-  } else if (has_weights || origin.record) {
+  } else if (has_weights || origin.record || has_adapter(job) || job.compares_pairs()) {
     take_fine_tuning_defaults(job);
   }
   // A run that took the usual number of steps keeps it, whatever its rows.

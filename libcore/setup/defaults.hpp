@@ -6,6 +6,9 @@
 
 namespace weft {
 
+/// Of a length that is fitted to the data. It suits products, and splits over tp.
+inline constexpr int64_t kLengthMultiple = 16;
+
 /// The data.seq_len to read rows with. Where the job sets none, they may then ask for another.
 int64_t first_seq_len(const Job& job, const ModelSpec& model, const Origin& origin);
 /// The one that rows ask for: what the longest example needs.

@@ -4,6 +4,7 @@
 
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "data/image_rows.hpp"
 #include "data/survey.hpp"
 #include "model/mixing.hpp"
 #include "plan/objectives.hpp"
@@ -34,7 +35,7 @@ bool keeps_classes(const Job& job, const std::vector<std::string>& known, int64_
 }
 
 void settle_classes(Job& job, const Origin& origin, const Config& config, const Task& task, const LabelCensus& census) {
-  const bool is_classifier = task.facts().labels_rows;
+  const bool is_classifier = task.facts().labels_rows && !task.facts().regresses;
   if (!census.has_labels()) return;
   const std::vector<std::string> known = config.label_names();
   if (std::vector<std::string> inherited = inherited_classes(job, origin, census); !inherited.empty()) {
@@ -43,7 +44,12 @@ void settle_classes(Job& job, const Origin& origin, const Config& config, const 
   }
   if (is_classifier && census.has_only(known)) return;
   std::vector<std::string> found = census.classes(job.model.labels, task.labels);
-  if (is_classifier && keeps_classes(job, known, task.labels, found)) return;
+  // A published image model's classes are those of its pretraining, so other names mean another task.
+  const auto is_new_name = [&](const std::string& label) {
+    return !label_number(label) && std::ranges::count(known, label) == 0;
+  };
+  const bool has_own_classes = task.reads_images() && std::ranges::any_of(found, is_new_name);
+  if (is_classifier && !has_own_classes && keeps_classes(job, known, task.labels, found)) return;
   if (found.size() < 2 && !job.model.labels) {
     job.reject("data.train",
                fmt::format("has {}; a classifier needs rows of at least two, and train.objective = masked "
@@ -76,9 +82,11 @@ void check_rows_are_unlabelled(const Job& job, const Objective::Facts& task, con
       const bool is_other = lower_case(key) != lower_case(job.data.text_column) && !is_bookkeeping(key);
       const bool may_be_label = key == column || (task.hides_tokens && is_other && !is_named);
       if (!may_be_label) continue;
-      refuse("{}: the row has {} beside its text, which the objective {} would ignore; {}, or set train.objective = {}",
-             place, excerpt(key), objective,
-             key == column ? "use a model that classifies" : "name the labels' column in data.label_column", objective);
+      refuse(
+          "{}: the row has {} beside its text, which the objective {} would ignore; {}, or set train.objective = {}",
+          place, excerpt(key), objective,
+          key == column ? "learn it with train.objective = classify" : "name the labels' column in data.label_column",
+          objective);
     }
   }
   if (!is_named) return;
@@ -105,18 +113,35 @@ void check_layers_keep_rows_apart(const Job& job, const ModelSpec& model, const 
     job.reject("model.path", fmt::format("has a layer, {}, that mixes the rows of a batch, so that each layout would "
                                          "learn something else; leave its first dimension alone",
                                          *layer));
-  if (train == nullptr || !train->is_packed()) return;
+  if (!job.compares_pairs() && (train == nullptr || !train->is_packed())) return;
   if (const auto layer = layer_mixing_along(graph, BatchDimension::kSequence))
-    job.reject("data.pack", fmt::format("would let rows see each other in the layer {}, which mixes tokens along the "
-                                        "sequence; set it to false",
-                                        *layer));
+    job.reject(job.compares_pairs() ? "train.objective" : "data.pack",
+               fmt::format("would let rows see each other in the layer {}, which mixes tokens along the sequence; {}",
+                           *layer, job.compares_pairs() ? "use another model" : "set it to false"));
 }
 
 }  // namespace
 
 Columns columns_of(const Job& job) {
   const bool ignores_labels = job.train.objective != nullptr && !job.train.objective->facts.labels_rows;
-  return {job.data.text_column, job.data.pair_column, ignores_labels ? "" : job.data.label_column};
+  return {job.data.text_column, job.data.pair_column, ignores_labels ? "" : job.data.label_column,
+          job.data.image_column};
+}
+
+void settle_pairs(Job& job, const DataFiles& rows, DataIndex& index) {
+  if (job.train.objective != nullptr) return;
+  const PairSurvey survey = survey_pairs(rows, columns_of(job), index);
+  if (survey.place.empty()) return;
+  // A layer file may have types that only its own program knows. One that writes no text is refused later.
+  if (const Config config = read_model_config(job);
+      !config.is_layer_file() && !describe_model(config).task.facts().writes_text)
+    return;
+  if (!survey.other.empty())
+    refuse(
+        "{}: has {} beside a chosen and a rejected answer; set train.objective = dpo to learn from the answers, or "
+        "causal to learn from that",
+        survey.place, survey.other);
+  job.train.objective = &objective_named("dpo");
 }
 
 void resolve_objective(Job& job, const DataFiles& train, const Origin& origin, DataIndex& index) {
@@ -124,17 +149,23 @@ void resolve_objective(Job& job, const DataFiles& train, const Origin& origin, D
   const Config config = read_model_config(job);
   if (config.is_layer_file() || columns_of(job).label.empty()) return;
   const Task task = describe_model(config).task;
-  if (task.facts().writes_text) return;
+  const bool wants_labels = job.train.objective != nullptr && job.train.objective->facts.labels_rows;
+  if ((task.facts().writes_text && !wants_labels) || task.facts().has_source) return;
   if (job.data.label_column == job.data.text_column)
     job.reject("data.label_column", "is the text's column too; name that of the labels");
+  if (task.facts().regresses && (!wants_labels || job.train.objective->facts.regresses)) return;
   const bool must_classify = task.facts().labels_rows || job.train.objective != nullptr;
-  settle_classes(job, origin, config, task, count_labels(train, columns_of(job), must_classify, index));
+  settle_classes(job, origin, config, task,
+                 task.reads_images() ? count_image_labels(train, columns_of(job), index)
+                                     : count_labels(train, columns_of(job), must_classify, index));
 }
 
 void check_rows_suit_model(const Job& job, const ModelSpec& model, const Origin& origin, const Dataset* train) {
   check_objective(job, model);
   if (Config::read(job.model.path).is_layer_file()) check_layers_keep_rows_apart(job, model, train);
   if (train == nullptr) return;
+  if (!job.compares_pairs() && job.dpo.beta != Job().dpo.beta)
+    job.reject("dpo.beta", "is for train.objective = dpo; set that, or remove it");
   if (!model.task.facts().labels_rows && !origin.is_own) check_rows_are_unlabelled(job, model.task.facts(), *train);
   check_packing(job, origin, *train);
 }

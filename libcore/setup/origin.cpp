@@ -5,8 +5,10 @@
 
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "checkpoint/base.hpp"
 #include "checkpoint/initial_weights.hpp"
 #include "checkpoint/run_folder.hpp"
+#include "hf/peft.hpp"
 #include "job/keys.hpp"
 #include "job/read.hpp"
 #include "setup/setup.hpp"
@@ -85,8 +87,15 @@ std::string arithmetic_of(const std::string& config, const Job& job, const Layer
 void check_same_start(const Origin& origin, const Job& job) {
   const RunRecord& saved = origin.record.value();
   const Job& before = origin.job.value();
-  if (!before.train.init_from.empty()) return;
-  const uint64_t now = starting_weights_checksum(job.model.path);
+  if (const uint64_t adapter = adapter_checksum(job); adapter != 0 && adapter != saved.adapter_checksum)
+    job.reject("lora.from", fmt::format("is not what {} started from; remove it, or use another output.dir",
+                                        job.output.dir.string()));
+  std::error_code absent;
+  if (!before.train.init_from.empty() ||
+      std::filesystem::equivalent(job.model.path, base_folder_of(origin.path), absent))
+    return;
+  const uint64_t now = starting_weights_checksum(
+      job.model.path, saved.base.empty() ? Unreadable::kIsRefused : Unreadable::kCountsAsNone);
   uint64_t then = saved.weights_checksum;
   // A file that lacks the checksum still names the folder.
   if (then == 0 && saved.is_pretrained)
@@ -94,8 +103,18 @@ void check_same_start(const Origin& origin, const Job& job) {
   if (now == 0 || now == then || (then == 0 && saved.is_pretrained)) return;
   job.reject(
       "model.path",
-      fmt::format("has other weights than {} started from, which were {}; name those, or use another output.dir",
-                  job.output.dir.string(), saved.is_pretrained ? "those of " + before.model.path.string() : "random"));
+      fmt::format("has other weights than {} started from, which were {}; name those{}, or use another output.dir",
+                  job.output.dir.string(), saved.is_pretrained ? "those of " + before.model.path.string() : "random",
+                  saved.base.empty() ? "" : " or their copy, " + base_folder_of(origin.path).string()));
+}
+
+/// Without their adapters, and in any order.
+void check_same_model(const Origin& origin, const PlannedJob& planned) {
+  RunRecord whole;
+  whole.tensors = RunWeights(std::make_shared<const Checkpoint>(origin.path, origin.header)).merged_tensors();
+  std::vector<Storage> wanted = model_tensors(planned.forward);
+  for (std::vector<Storage>* tensors : {&whole.tensors, &wanted}) std::ranges::sort(*tensors, {}, &Storage::name);
+  check_same_tensors(origin.path, whole, wanted, origin.is_own);
 }
 
 /// A run's own checkpoints come before train.init_from, which must not look like a way back to an earlier one.
@@ -149,9 +168,13 @@ Origin find_origin(const Job& job) {
   }
 }
 
-uint64_t starting_weights_checksum(const Path& model) {
-  const std::optional<SafeTensors> stored = open_model_weights(model);
-  return stored ? weights_checksum(*stored) : 0;
+bool keeps_structure(const Job& job, const Origin& origin) {
+  return job.lora.is_inherited || (job.lora.rank == 0 && job.lora.from.empty() && origin.job.value().lora.rank == 0);
+}
+
+uint64_t adapter_checksum(const Job& job) {
+  const Path file = job.lora.from / kAdapterWeightsName;
+  return !job.lora.from.empty() && is_present(file) ? weights_checksum(open_safetensors(file)) : 0;
 }
 
 void check_same_tensors(const Path& checkpoint, const RunRecord& saved, const std::vector<Storage>& tensors,
@@ -168,7 +191,9 @@ void check_same_tensors(const Path& checkpoint, const RunRecord& saved, const st
 void check_made_alike(const Origin& origin, const Setup& setup, const LayerTypes& types) {
   if (!origin.record) return;
   const Job& job = setup.planned.job;
-  check_same_tensors(origin.path, *origin.record, setup.planned.tensors, origin.is_own);
+  if (keeps_structure(job, origin))
+    check_same_tensors(origin.path, *origin.record, setup.planned.tensors, origin.is_own);
+  if (!keeps_structure(job, origin) || job.lora.rank > 0) check_same_model(origin, setup.planned);
   const OptimizerKind* before = origin.job.value().optimizer.kind;
   if (setup.planned.plan.optimizer && before != job.optimizer.kind &&
       (origin.is_own || job.train.init == Init::kFull)) {

@@ -27,8 +27,11 @@ Origin find_origin(const World& world, const Job& job);
 /// For a process without MPI.
 Origin find_origin(const Job& job);
 
-/// Of model.path's weights; 0 without any.
-uint64_t starting_weights_checksum(const Path& model);
+/// Whether the job has the origin's adapter, or neither has one. Otherwise only the origin's merged weights are of use.
+bool keeps_structure(const Job& job, const Origin& origin);
+
+/// Of lora.from's weights; 0 without any.
+uint64_t adapter_checksum(const Job& job);
 
 /// Refuses to go on from a checkpoint that has other tensors, or that was made with another tokenizer. A run's own must
 /// also have had this model, these starting weights and this train.init_from. Only content counts, and not names.

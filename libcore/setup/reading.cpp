@@ -3,7 +3,9 @@
 #include "checkpoint/export.hpp"
 #include "job/command_line.hpp"
 #include "launch/same_files.hpp"
+#include "plan/objectives.hpp"
 #include "setup/defaults.hpp"
+#include "setup/inheritance.hpp"
 #include "setup/objective.hpp"
 
 namespace weft {
@@ -17,8 +19,15 @@ std::string inherited_date(const Origin& origin) {
 }
 
 /// It gives the job the date that its template prints.
-std::shared_ptr<TextCoding> coding_of(Job& job, const Origin& origin) {
+std::shared_ptr<TextCoding> coding_of(Job& job, const Origin& origin, const Task& task) {
   const Path folder = model_folder(job.model.path);
+  if (task.reads_images()) {
+    if (!is_present(folder / kPreprocessorName) && open_model_weights(job.model.path))
+      refuse("{}: has trained weights but no {}, which says how their images are sized and normalised; put it there",
+             folder.string(), kPreprocessorName);
+    return std::make_shared<TextCoding>(CompanionFiles{{kPreprocessorName, task.preprocessor->text}}, folder.string(),
+                                        ChatSettings());
+  }
   const Path& named = job.model.tokenizer;
   if (!named.empty() && !is_present(named))
     job.reject("model.tokenizer",
@@ -56,9 +65,12 @@ struct Findings {
   int64_t seq_len = 0;
   uint64_t rows_checksum = 0;
   std::string chat_date = {};
+  bool compares_pairs = false;
+  int64_t target_len = 0;
 
   static auto fields(auto& self) {
-    return std::tie(self.packs, self.has_weights, self.label_names, self.seq_len, self.rows_checksum, self.chat_date);
+    return std::tie(self.packs, self.has_weights, self.label_names, self.seq_len, self.rows_checksum, self.chat_date,
+                    self.compares_pairs, self.target_len);
   }
 };
 
@@ -76,6 +88,7 @@ class Reader {
 
   /// Makes every check that the rows need.
   Findings scan(const ModelCheck& check_model) {
+    settle_pairs(job_, trains_ ? data_.train : data_.eval, *setup_.index);
     if (trains_ || !origin_.record) {
       resolve_objective(job_, data_.train, origin_, *setup_.index);
     } else {
@@ -85,8 +98,12 @@ class Reader {
     if (check_model) check_model(reading_.model);
     const bool is_open = !job_.data.seq_len && !(trains_ && origin_.is_own);
     job_.data.seq_len = first_seq_len(job_, reading_.model, origin_);
+    const bool has_source = reading_.model.task.facts().has_source;
+    if (has_source && !job_.data.target_len && trains_ && origin_.is_own)
+      job_.data.target_len = origin_.job->data.target_len;
     read_rows();
-    if (is_open) fit_seq_len();
+    if (is_open && !reading_.model.task.reads_images()) fit_seq_len();
+    if (has_source && !job_.data.target_len) fit_target_len();
     check_rows();
     reading_.has_weights = trains_ && !origin_.record && open_model_weights(job_.model.path);
     return {job_.data.pack,
@@ -94,15 +111,19 @@ class Reader {
             job_.model.label_names,
             job_.data.seq_len.value(),
             trains_ ? setup_.train_rows->rows_checksum(*setup_.index) : 0,
-            job_.data.chat_date};
+            job_.data.chat_date,
+            job_.compares_pairs(),
+            job_.data.target_len.value_or(0)};
   }
 
   /// Comes to the same rows from the first rank's index, and opens no file of data.
   void follow(const Findings& findings, DataIndex index) {
     setup_.index = std::make_shared<DataIndex>(std::move(index));
     job_.data.pack = findings.packs;
+    if (findings.compares_pairs) job_.train.objective = &objective_named("dpo");
     job_.data.chat_date = findings.chat_date;
     job_.data.seq_len = findings.seq_len;
+    if (findings.target_len > 0) job_.data.target_len = findings.target_len;
     job_.model.label_names = findings.label_names;
     reading_.has_weights = findings.has_weights;
     read_model();
@@ -114,8 +135,10 @@ class Reader {
  private:
   void read_model() {
     const Config config = read_model_config(job_);
-    reading_.model = describe_model(config, types_);
+    reading_.model = with_objective(describe_model(config, types_), job_);
+    inherit_adapter(job_, origin_, trains_);
     setup_.config = config.text();
+    if (trains_) check_keys_suit_model(job_, reading_.model);
     if (trains_) return;
     job_.data.pack = false;
     job_.data.eval = data_.eval.paths;
@@ -124,24 +147,27 @@ class Reader {
   void read_rows() {
     // Each reading starts from the model's own tokenizer, though the last may have adopted a token file's.
     if (!setup_.coding || setup_.coding->identity() != own_coding_) {
-      setup_.coding = coding_of(job_, origin_);
+      setup_.coding = coding_of(job_, origin_, reading_.model.task);
       own_coding_ = setup_.coding->identity();
     }
     std::vector<std::string>& notices = reading_.notices;
     notices.clear();
     const Task& task = reading_.model.task;
-    const RowLimits limits{job_.data.seq_len.value(),
-                           reading_.model.vocabulary,
-                           task,
-                           setup_.coding,
-                           columns_of(job_),
-                           Config(setup_.config, "").label_names(),
-                           threads_,
-                           !trains_ && task.facts().labels_rows,
-                           setup_.index};
+    RowLimits limits{job_.data.seq_len.value(),
+                     reading_.model.vocabulary,
+                     task,
+                     setup_.coding,
+                     columns_of(job_),
+                     Config(setup_.config, "").label_names(),
+                     threads_,
+                     !trains_ && task.facts().labels_rows,
+                     setup_.index};
+    if (task.facts().has_source) limits.target_len = job_.data.target_len.value_or(0);
     const RowPacking packing = job_.data.shuffle ? RowPacking::kTight : RowPacking::kInOrder;
     if (trains_) setup_.train_rows.emplace(data_.train, limits, notices, job_.data.pack ? packing : RowPacking::kNone);
-    if (!job_.data.eval.empty()) setup_.eval_rows.emplace(data_.eval, limits, notices);
+    if (job_.data.eval.empty()) return;
+    limits.takes_choices = true;
+    if (setup_.eval_rows.emplace(data_.eval, limits, notices).has_choices()) job_.eval.scores_rows = true;
   }
 
   /// Reading again parses only the files that had rows cut.
@@ -162,6 +188,13 @@ class Reader {
       job_.data.seq_len = may_need_more ? std::min(model.context, 2 * fitting) : fitting;
       read_rows();
     }
+  }
+
+  void fit_target_len() {
+    int64_t longest = 1;
+    for (const std::optional<Dataset>* rows : {&setup_.train_rows, &setup_.eval_rows})
+      longest = std::max(longest, *rows ? (*rows)->longest_target() : 0);
+    job_.data.target_len = std::min(job_.data.seq_len.value(), round_up(longest, kLengthMultiple));
   }
 
   void check_rows() {
@@ -214,7 +247,10 @@ std::string broadcast_in_pieces(const World& world, std::string text) {
 
 Reading read_model_and_rows(const World& world, Job& job, const LayerTypes& types, const Origin& origin, int threads,
                             ReadFor purpose, const ModelCheck& check_model, Setup& setup) {
-  world.together([&] { setup.index = index_of_run(world.is_root() ? job.output.dir : ""); });
+  world.together([&] {
+    fall_back_on_base(job, origin);
+    setup.index = index_of_run(world.is_root() ? job.output.dir : "");
+  });
   JobData data = check_same_files(world, job, *setup.index, [&] { return list_job_data(job, origin, purpose); });
   Reader reader(job, types, origin, std::move(data), threads, purpose, setup);
   Findings findings;
@@ -233,6 +269,7 @@ Reading read_model_and_rows(const World& world, Job& job, const LayerTypes& type
 }
 
 Reading read_model_and_rows(Job& job, const LayerTypes& types, const Origin& origin, int threads, Setup& setup) {
+  fall_back_on_base(job, origin);
   setup.index = index_of_run(job.output.dir);
   Reader reader(job, types, origin, list_job_data(job, origin, ReadFor::kTraining), threads, ReadFor::kTraining, setup);
   reader.scan({});

@@ -7,6 +7,7 @@
 #include "job/command_line.hpp"
 #include "report/memory_reports.hpp"
 #include "setup/defaults.hpp"
+#include "setup/inheritance.hpp"
 #include "setup/reading.hpp"
 
 namespace weft {
@@ -35,6 +36,18 @@ void set_up_masking(Setup& setup, const Origin& origin, std::vector<std::string>
         model_folder(job.model.path).string());
   }
   std::ranges::copy(guesses, std::back_inserter(notices));
+}
+
+/// Only a CPU leaves padding out by itself.
+void advise_packing(const Job& job, const Dataset& rows, const Resources& resources,
+                    std::vector<std::string>& notices) {
+  double tokens = 0;
+  for (const RowRange& path : rows.paths()) tokens += static_cast<double>(path.tokens);
+  const double padding =
+      1 - tokens / static_cast<double>(rows.rows() * job.data.seq_len.value() * (job.compares_pairs() ? 2 : 1));
+  if (resources.device == DeviceKind::kCuda && !job.data.pack && !job.data.target_len && padding > 0.5)
+    notices.push_back(
+        fmt::format("{:.0f}% of each step is padding; set data.pack to fill it with further rows", 100 * padding));
 }
 
 DumpSink dump_to(const Path& folder) {
@@ -66,6 +79,7 @@ Setup set_up(const World& world, const Hardware& hardware, Job job, const LayerT
     place_after(setup.train_rows->paths(), source_weights(job));
     setup.first_row = settle_schedule(job, *setup.train_rows, origin, reading.has_weights);
     inherit_mask_token(setup, origin, job);
+    advise_packing(job, *setup.train_rows, resources, notices);
   });
   const DecidedLayout decided = decide_layout(world, hardware, job, types, layout);
   setup.layout = decided.record;
@@ -91,6 +105,12 @@ Setup set_up(const World& world, const Hardware& hardware, Job job, const LayerT
 Job resolve_by_data(Job job, const LayerTypes& types) {
   const Origin origin = find_origin(job);
   Setup setup;
+  if (job.data.seq_len && job.sets("train.steps")) {
+    DataIndex index;
+    settle_pairs(job, list_data(job.data.train, "data.train"), index);
+    inherit_adapter(job, origin, true);
+    return job;
+  }
   const Reading reading = read_model_and_rows(job, types, origin, omp_get_max_threads(), setup);
   settle_schedule(job, setup.train_rows.value(), origin, reading.has_weights);
   return job;
@@ -119,14 +139,6 @@ std::optional<std::string> keep_data_index(const Setup& setup) {
   } catch (const std::exception& error) {
     return fmt::format("the next launch will scan the data again: {}", error.what());
   }
-}
-
-std::optional<PieceReader> published_weights(const Setup& setup, std::vector<std::string>& notices) {
-  const PlannedJob& planned = setup.planned;
-  std::optional<SafeTensors> stored = open_model_weights(planned.job.model.path);
-  if (!stored) return std::nullopt;
-  return pretrained_weights(std::move(*stored), model_folder(planned.job.model.path), planned.model, planned.tensors,
-                            planned.job.train.seed, notices);
 }
 
 }  // namespace weft

@@ -40,13 +40,11 @@ Setup set_up_evaluation(const World& world, const Hardware& hardware, Job job, c
 /// Asks the guard about the files that --dump writes.
 void check_dump_files(const Path& folder, OutputGuard& guard);
 
-/// The job with the length, the data.seq_len and the labels that set_up would give it. It needs no MPI.
+/// The job with the length, the data.seq_len, the labels, the objective and the adapter that set_up would give it. It
+/// needs no MPI.
 Job resolve_by_data(Job job, const LayerTypes& types);
 
 /// For the first rank, once the run has begun. The run needs no index, so a failure only returns a notice.
 std::optional<std::string> keep_data_index(const Setup& setup);
-
-/// Those of model.path; nothing if it has none.
-std::optional<PieceReader> published_weights(const Setup& setup, std::vector<std::string>& notices);
 
 }  // namespace weft

@@ -11,9 +11,9 @@ namespace {
 
 RankTimes mean_of(const std::vector<RankTimes>& pp_ranks) {
   RankTimes mean;
-  for (double RankTimes::* part :
-       {&RankTimes::compute, &RankTimes::communication, &RankTimes::bubble, &RankTimes::in_passes,
-        &RankTimes::in_messages, &RankTimes::in_chunks, &RankTimes::in_offload}) {
+  for (double RankTimes::* part : {&RankTimes::compute, &RankTimes::communication, &RankTimes::bubble,
+                                   &RankTimes::in_passes, &RankTimes::in_messages, &RankTimes::in_chunks,
+                                   &RankTimes::in_offload, &RankTimes::slowdown, &RankTimes::traffic}) {
     for (const RankTimes& own : pp_ranks) mean.*part += own.*part / count_of(pp_ranks);
   }
   return mean;
@@ -61,14 +61,30 @@ std::pair<double, std::string> declined_attention(const Program& program, const 
           fmt::format("attention on weft's own kernel, since {}", reason)};
 }
 
+std::string traffic_in_passes(const Job::Parallel& parallel) {
+  if (parallel.ep > 1 && parallel.tp == 1 && parallel.cp == 1) return "dispatch to experts";
+  std::vector<std::string> kinds;
+  if (parallel.ep > 1) kinds.emplace_back("dispatch");
+  if (parallel.cp > 1) kinds.emplace_back("context-parallel");
+  if (parallel.tp > 1 || kinds.empty()) kinds.emplace_back("tensor-parallel");
+  return join(kinds, " and ") + " traffic";
+}
+
+/// The factors on a predicted time between which the real one lies. docs/performance.md has the runs behind them.
+std::array<double, 2> error_range(const Cluster& cluster) {
+  if (cluster.has_gpus()) return {0.9, 1.25};
+  return cluster.is_measured ? std::array{0.85, 1.2} : std::array{0.5, 2.0};
+}
+
 std::string limit_of(const PlannedJob& planned, const Forecast& known, const CostModel& costs, double filler_share) {
   constexpr double kLeastNamed = 0.03;
   const RankTimes& mean = known.mean;
   const std::vector<std::pair<double, std::string>> losses{{mean.bubble, "pipeline bubble"},
-                                                           {mean.in_passes, "tensor-parallel traffic"},
+                                                           {mean.in_passes, traffic_in_passes(planned.job.parallel)},
                                                            {mean.in_messages, "pipeline messages"},
                                                            {mean.in_chunks, "data-parallel traffic"},
                                                            {mean.in_offload, "offload"},
+                                                           {mean.slowdown, "kernels slowed by traffic"},
                                                            {recompute_seconds(planned, costs), "recomputation"},
                                                            declined_attention(planned.training, costs),
                                                            {mean.compute * filler_share, "filler rows"}};
@@ -100,9 +116,12 @@ Resources resources_on(const Cluster& cluster, const Job& job, int ranks) {
                                            cluster.place, cluster.has_gpus() ? "GPUs" : "only CPUs"));
   }
   const int64_t neighbours = cluster.ranks_on_node(std::max(ranks, 1));
-  return {ranks, static_cast<int>(std::max<int64_t>(1, cluster.node_cores / neighbours)), cluster.device,
+  return {ranks,
+          static_cast<int>(std::max<int64_t>(1, cluster.node_cores / neighbours)),
+          cluster.device,
           default_limit(cluster.has_gpus() ? cluster.gpu_memory : cluster.node_memory / neighbours),
-          default_limit(cluster.node_memory / neighbours)};
+          default_limit(cluster.node_memory / neighbours),
+          cluster.capability};
 }
 
 CostModel costs_for(const PlannedJob& planned, const Cluster& cluster) {
@@ -123,10 +142,13 @@ Forecast forecast(const PlannedJob& planned, const Cluster& cluster) {
   const int ranks = program.mesh.ranks();
   const auto rows = static_cast<double>(job.train.batch);
   const double rows_at_once = static_cast<double>(program.micro_batch) * program.mesh.replicas();
-  known.tokens_per_second = rows * static_cast<double>(job.seq_len) / seconds;
+  known.tokens_per_second = rows * static_cast<double>(job.row_tokens) / seconds;
   known.mfu = model_flops(planned.forward) * rows / rows_at_once / (seconds * ranks * costs.peak());
-  known.run_seconds = seconds * static_cast<double>(job.train.steps);
-  known.device_hours = known.run_seconds / 3600 * ranks * (cluster.has_gpus() ? 1 : program.target.threads);
+  known.step_range = {seconds * error_range(cluster)[0], seconds * error_range(cluster)[1]};
+  if (job.train.epochs == 0) {
+    known.run_seconds = seconds * static_cast<double>(job.train.steps);
+    known.device_hours = *known.run_seconds / 3600 * ranks * (cluster.has_gpus() ? 1 : program.target.threads);
+  }
   known.checkpoint_bytes = checkpoint_bytes(planned);
   for (int rank = 0; rank < count_of(program.pp_ranks) && cluster.has_gpus(); ++rank) {
     const int64_t own = program.pp_ranks[rank].pool(Pool::kStore).bytes() + planned.snapshot_bytes();

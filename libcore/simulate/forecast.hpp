@@ -19,8 +19,10 @@ struct Forecast {
   RankTimes mean;  ///< over the pipeline ranks
   double tokens_per_second = 0;
   double mfu = 0;  ///< the model's own products, without recomputation or filler rows, over the ranks' peak
-  double run_seconds = 0;
-  double device_hours = 0;  ///< of GPUs, or of cores
+  /// The step's seconds in nine runs of ten, by the errors of earlier predictions.
+  std::array<double, 2> step_range = {};
+  std::optional<double> run_seconds;   ///< none if its length is in epochs, and the data is not at hand
+  std::optional<double> device_hours;  ///< of GPUs, or of cores
   int64_t checkpoint_bytes = 0;
   int64_t host_bytes = 0;  ///< that the fullest node's GPUs offload to it, and their snapshots
   bool fits = true;        ///< in the devices, and in the hosts

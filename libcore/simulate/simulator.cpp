@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <deque>
 #include <map>
-#include <span>
 #include <utility>
 
 #include "base/error.hpp"
 #include "program/move_cursor.hpp"
+#include "simulate/chunk_stream.hpp"
 
 namespace weft {
 namespace {
@@ -27,25 +27,32 @@ struct Arrival {
 /// order that they were queued: one that is held up holds up all later ones, whatever their groups.
 class RankClock {
  public:
-  RankClock(const Program& program, int place, const CostModel& costs, bool store_is_file)
+  RankClock(const Program& program, int place, const CostModel& costs, bool store_is_file, bool keeps_spans)
       : program_(program),
         pp_rank_(program.pp_ranks[place]),
         place_(place),
         costs_(costs),
         overlap_(costs.cluster().efficiency.overlap),
+        interference_(program.target.is_gpu() ? costs.cluster().interference : 0),
         store_is_beside_(program.target.is_gpu() || store_is_file),
+        keeps_spans_(keeps_spans),
         lists_(pp_rank_.lists()),
-        handle_ends_(pp_rank_.handles) {
+        copy_ends_(pp_rank_.handles),
+        overlap_ends_(pp_rank_.overlap_handles) {
     for (const InstructionList* list : lists_) {
-      std::vector<Sums>& sums = before_.emplace_back(1);
+      ListTimes& own = list_times_.emplace_back();
       double last_met = 0;
-      for (const Instruction& instruction : *list) {
-        Sums& own = sums.emplace_back(Sums(sums.back()));
-        const bool is_collective = std::holds_alternative<Collective>(instruction);
-        (is_collective ? own.collectives : own.compute) +=
-            std::visit([&](const auto& work) { return seconds_of(work); }, instruction);
-        if (is_collective && list != &pp_rank_.chunk_ops)
-          own.collectives += costs.cluster().jitter * (own.compute - std::exchange(last_met, own.compute));
+      for (int at = 0; const Instruction& instruction : *list) {
+        const double seconds = std::visit([&](const auto& work) { return seconds_of(work); }, instruction);
+        const auto* collective = std::get_if<Collective>(&instruction);
+        const double before = own.compute_before.back();
+        own.compute_before.push_back(before + (collective == nullptr ? seconds : 0));
+        if (collective != nullptr) {
+          const bool waits = list != &pp_rank_.chunk_ops && collective->timing != Timing::kFinish;
+          const double jitter = waits ? costs.cluster().jitter * (before - std::exchange(last_met, before)) : 0;
+          own.meetings.push_back({at, collective, &reaches_.at(collective->group), seconds + jitter});
+        }
+        ++at;
       }
     }
     times_.actions.resize(pp_rank_.timeline.size());
@@ -81,12 +88,15 @@ class RankClock {
     if (peer.posted_.empty() || peer.posted_.front().action->peer != place_) return false;
     RankClock& sender = posted_.front().action->kind == ActionKind::kSend ? *this : peer;
     RankClock& receiver = &sender == this ? peer : *this;
-    const double seconds = link_to(peer.place_).seconds(CollectiveKind::kPermute, bytes_of(*posted_.front().action));
+    const Reach& link = link_to(peer.place_);
+    const double seconds = link.seconds(CollectiveKind::kPermute, bytes_of(*posted_.front().action));
     double arrival = overlap_ * seconds;
     if (program_.target.is_gpu()) {
       double& link_end = sender.link_ends_[receiver.place_];
       for (RankClock* end : {this, &peer}) end->launch(std::max(end->posted_.front().ready, link_end));
-      link_end = arrival += std::max(launched_at_, peer.launched_at_);
+      const double start = std::max(launched_at_, peer.launched_at_);
+      arrival += std::max(chunks_.share_with(start, arrival, link), peer.chunks_.share_with(start, arrival, link));
+      link_end = arrival += start;
     } else {
       arrival += std::max({posted_.front().ready, peer.posted_.front().ready, sender.sent_at_, receiver.received_at_});
       sender.sent_at_ = receiver.received_at_ = arrival;
@@ -95,6 +105,7 @@ class RankClock {
       const Action& own = *end->posted_.front().action;
       end->arrivals_[{own.stage, own.pool, own.microbatch}] = {arrival, seconds};
       end->posted_.pop_front();
+      end->note_transfer(arrival - seconds, arrival, TrafficKind::kMessages);
     }
     return true;
   }
@@ -128,8 +139,18 @@ class RankClock {
   }
 
  private:
-  struct Sums {
-    double compute = 0, collectives = 0;
+  /// A collective of a list, or its start or its finish.
+  struct Meeting {
+    int at;
+    const Collective* collective;
+    const Reach* reach;
+    double seconds;
+  };
+  struct ListTimes {
+    std::vector<double> compute_before = {0};  ///< each instruction, and the end
+    std::vector<Meeting> meetings = {};
+
+    [[nodiscard]] auto first_from(int at) const { return std::ranges::lower_bound(meetings, at, {}, &Meeting::at); }
   };
 
   [[nodiscard]] const Action& action() const { return pp_rank_.timeline[next_]; }
@@ -137,6 +158,31 @@ class RankClock {
   void spend(double& account, double seconds) {
     account += std::max(0.0, seconds);
     now_ += std::max(0.0, seconds);
+  }
+
+  void stall(TrafficKind kind, double seconds) {
+    if (keeps_spans_ && seconds > 0) times_.stalls.push_back({{now_, now_ + seconds}, kind});
+    spend(*std::array{&times_.in_passes, &times_.in_messages, &times_.in_chunks}.at(static_cast<size_t>(kind)),
+          seconds);
+  }
+
+  void note_transfer(double start, double end, TrafficKind kind) {
+    times_.traffic += end - start;
+    if (keeps_spans_) times_.transfers.push_back({{start, end}, kind});
+  }
+
+  /// Kernels pay for traffic beside them a little at a time, so a transfer that is only waited for slows none.
+  void run_kernels(double seconds) {
+    const double slowdown = std::min(owed_, 2 * interference_ * seconds);
+    owed_ -= slowdown;
+    times_.slowdown += slowdown;
+    spend(times_.compute, seconds + slowdown);
+  }
+
+  /// Waits until a transfer that ran beside the kernels has ended. They owe nothing for that time.
+  void await_transfer(TrafficKind kind, double end) {
+    owed_ = std::max(0.0, owed_ - interference_ * std::max(0.0, end - now_));
+    stall(kind, end - now_);
   }
 
   /// When the next of NCCL's kernels starts, if its stream is ready for it then.
@@ -156,7 +202,12 @@ class RankClock {
   double seconds_of(const Collective& collective) {
     const auto [entry, is_new] = reaches_.try_emplace(collective.group);
     if (is_new) entry->second = reach_of(program_.groups[collective.group], program_.mesh, place_, costs_);
-    return entry->second.seconds(collective.kind, static_cast<double>(collective.input.type.bytes()));
+    return entry->second.seconds(collective.kind, static_cast<double>(collective.bytes()));
+  }
+
+  /// The load is taken to be even, so that only the launches of empty rounds cost time.
+  [[nodiscard]] double seconds_of(const ExtraRounds& rounds) const {
+    return costs_.cluster().launch_seconds * rounds.most * count_of(rounds.body);
   }
 
   [[nodiscard]] double seconds_of(const Copy& copy) const {
@@ -180,40 +231,50 @@ class RankClock {
     if (arrival == arrivals_.end()) return false;
     const auto [end, seconds] = arrival->second;
     spend(times_.bubble, end - overlap_ * seconds - now_);
-    spend(times_.in_messages, end - now_);
+    owed_ += interference_ * overlap_ * seconds / 2;  // a link has half a collective's multiprocessors
+    await_transfer(TrafficKind::kMessages, end);
     if (action().pool == Pool::kForwardIn || action().pool == Pool::kBackwardIn)
-      spend(times_.in_messages, (1 - overlap_) * seconds);
+      stall(TrafficKind::kMessages, (1 - overlap_) * seconds);
     arrivals_.erase(arrival);
     return true;
   }
 
   /// Runs the action's instructions from `first` to `end`, and the moves among and after them.
   void run_list(int first, int end) {
-    const std::vector<Sums>& before = before_[pp_rank_.list_of(action())];
+    const ListTimes& list = list_times_[pp_rank_.list_of(action())];
+    auto next = list.first_from(first);
     for (int at = first;;) {
       run_moves(at);
       if (at == end) return;
       const int until = moves_.next_stop(static_cast<int>(next_), end);
-      run_instructions({&before[at], &before[until] + 1});
+      for (; next != list.meetings.end() && next->at < until; at = next++->at) {
+        run_kernels(list.compute_before[next->at] - list.compute_before[at]);
+        meet(*next);
+      }
+      run_kernels(list.compute_before[until] - list.compute_before[at]);
       at = until;
     }
   }
 
-  /// `sums` are those before each of the instructions, and after the last.
-  void run_instructions(std::span<const Sums> sums) {
-    const double collectives = sums.back().collectives - sums.front().collectives;
-    const bool launches = collectives > 0 && program_.target.is_gpu();
-    if (launches) {
-      const auto first = std::ranges::upper_bound(sums, sums.front().collectives, {}, &Sums::collectives);
-      spend(launched_at_ <= chunks_end_ ? times_.in_chunks : times_.bubble,
-            launched_at_ - (now_ + first->compute - sums.front().compute));
+  void meet(const Meeting& meeting) {
+    const Collective& collective = *meeting.collective;
+    const TrafficKind kind = action().kind == ActionKind::kUpdate ? TrafficKind::kChunks : TrafficKind::kInPasses;
+    const bool is_whole = collective.timing == Timing::kWhole;
+    if (collective.timing == Timing::kFinish) {
+      await_transfer(TrafficKind::kChunks, std::min(held_until_, overlap_ends_[collective.handle]));
+      return await_transfer(kind, overlap_ends_[collective.handle]);
     }
-    spend(times_.compute, sums.back().compute - sums.front().compute);
-    spend(action().kind == ActionKind::kUpdate ? times_.in_chunks : times_.in_passes, collectives);
-    if (launches) {
-      const auto last = std::ranges::lower_bound(sums, sums.back().collectives, {}, &Sums::collectives);
-      launch(now_ - (sums.back().compute - last->compute));
+    const double start = launch(is_whole ? now_ : std::max(now_, overlap_end_));
+    const double end = start + meeting.seconds + chunks_.share_with(start, meeting.seconds, *meeting.reach);
+    note_transfer(start, end, kind);
+    if (is_whole) {
+      start <= chunks_.end() ? stall(TrafficKind::kChunks, start - now_) : spend(times_.bubble, start - now_);
+      return stall(kind, end - now_);
     }
+    if (start > std::max(now_, overlap_end_) && start <= chunks_.end()) held_until_ = start;
+    overlap_ends_[collective.handle] = overlap_end_ = end;
+    owed_ += interference_ * overlap_ * (end - start);
+    stall(kind, (1 - overlap_) * meeting.seconds);
   }
 
   void run_moves(int before) {
@@ -223,39 +284,47 @@ class RankClock {
   }
 
   void run_chunk_op(const Move& move) {
-    const Sums& from = before_.back()[move.subject];
-    const Sums& to = before_.back()[move.subject + 1];
-    const double seconds = (to.compute - from.compute) + (to.collectives - from.collectives);
+    const ListTimes& list = list_times_.back();
     const Instruction& chunk_op = pp_rank_.chunk_ops[move.subject];
-    const auto* compute = std::get_if<Compute>(&chunk_op);
-    if (move.kind == MoveKind::kRun)
-      return spend(
-          compute != nullptr && pp_rank_.is_stored(compute->outputs.front()) ? times_.in_offload : times_.compute,
-          seconds);
-    const bool is_copy = std::holds_alternative<Copy>(chunk_op);
-    double& account = is_copy ? times_.in_offload : times_.in_chunks;
-    if (move.kind == MoveKind::kFinish) return spend(account, handle_ends_[move.slot] - now_);
-    const double hidden = is_copy ? (store_is_beside_ ? 1 : 0) : overlap_;
-    spend(account, (1 - hidden) * seconds);
-    double& stream = is_copy ? copies_end_ : chunks_end_;
-    const double ready = std::max(stream, now_);
-    handle_ends_[move.slot] = stream = (is_copy ? ready : launch(ready)) + hidden * seconds;
+    if (std::holds_alternative<Collective>(chunk_op)) {
+      if (move.kind == MoveKind::kFinish) return await_transfer(TrafficKind::kChunks, chunks_.finish(move.slot));
+      const Meeting& own = *list.first_from(move.subject);
+      stall(TrafficKind::kChunks, (1 - overlap_) * own.seconds);
+      chunks_.add(move.slot, launch(std::max(chunks_.end(), now_)), overlap_ * own.seconds, *own.reach);
+      note_transfer(chunks_.end() - own.seconds, chunks_.end(), TrafficKind::kChunks);
+      owed_ += interference_ * overlap_ * own.seconds;
+      return;
+    }
+    const double seconds = list.compute_before[move.subject + 1] - list.compute_before[move.subject];
+    if (move.kind == MoveKind::kFinish) return spend(times_.in_offload, copy_ends_[move.slot] - now_);
+    if (move.kind == MoveKind::kStart) {
+      spend(times_.in_offload, store_is_beside_ ? 0 : seconds);
+      copy_ends_[move.slot] = copies_end_ = std::max(copies_end_, now_) + (store_is_beside_ ? seconds : 0);
+      return;
+    }
+    const auto* kernel = std::get_if<Compute>(&chunk_op);
+    kernel != nullptr&& pp_rank_.is_stored(kernel->outputs.front()) ? spend(times_.in_offload, seconds)
+                                                                    : run_kernels(seconds);
   }
 
   const Program& program_;
   const PipelineRank& pp_rank_;
   int place_;
   const CostModel& costs_;
-  double overlap_;
+  double overlap_, interference_;
   bool store_is_beside_;  ///< whether its copies leave the device free
+  bool keeps_spans_;
   std::vector<const InstructionList*> lists_;
-  std::vector<std::vector<Sums>> before_;  ///< each instruction of each list, and its end
-  std::map<int, Reach> reaches_, links_;   ///< by group, and by peer
+  std::vector<ListTimes> list_times_;
+  std::map<int, Reach> reaches_, links_;  ///< by group, and by peer
 
   double now_ = 0;
-  double chunks_end_ = 0, copies_end_ = 0, launched_at_ = 0, sent_at_ = 0, received_at_ = 0;
-  std::map<int, double> link_ends_;  ///< of its last message to each peer
-  std::vector<double> handle_ends_;
+  double owed_ = 0;  ///< by the next kernels, for the traffic beside them
+  ChunkStream chunks_;
+  double held_until_ = 0;  ///< when an overlapped collective last got past the chunks' that were queued before it
+  double overlap_end_ = 0, copies_end_ = 0, launched_at_ = 0, sent_at_ = 0, received_at_ = 0;
+  std::map<int, double> link_ends_;               ///< of its last message to each peer
+  std::vector<double> copy_ends_, overlap_ends_;  ///< by handle
   size_t next_ = 0;
   MoveCursor moves_{pp_rank_};
   int updated_ = 0, met_in_update_ = kNone;
@@ -308,10 +377,10 @@ Reach reach_of(const Group& group, const Mesh& mesh, int pp_rank, const CostMode
   return other.ring_beta > slowest.ring_beta ? other : slowest;
 }
 
-Simulation simulate(const Program& program, const CostModel& costs, bool store_is_file) {
+Simulation simulate(const Program& program, const CostModel& costs, bool store_is_file, bool keeps_spans) {
   std::deque<RankClock> ranks;
   for (int place = 0; place < count_of(program.pp_ranks); ++place)
-    ranks.emplace_back(program, place, costs, store_is_file);
+    ranks.emplace_back(program, place, costs, store_is_file, keeps_spans);
   run_passes(ranks);
   run_updates(ranks);
   Simulation simulation;

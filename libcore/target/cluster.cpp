@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "base/error.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "base/toml.hpp"
@@ -108,6 +109,8 @@ void read_device(const TomlEntry& table, Cluster& cluster) {
       .number("capability", false, cluster.capability, 8, 100)
       .number("launch_seconds", false, cluster.launch_seconds, 0, 1)
       .number("jitter", false, cluster.jitter, 0, 1)
+      .number("interference", false, cluster.interference, 0, 1)
+      .number("fp8_speedup", false, cluster.fp8_speedup, 0.1, 4)
       .number("product_scaling", false, cluster.product_scaling, 0, 1)
       .number("bandwidth_scaling", false, cluster.bandwidth_scaling, 0, 1)
       .number("offload_bandwidth", false, cluster.offload_bandwidth, 1, kHighestRate)
@@ -185,6 +188,14 @@ Cluster parse_cluster(const std::string& text, const Path& file) {
 }
 
 Cluster read_cluster(const Path& file) {
+  if (!file.has_parent_path() && !file.has_extension() && (!is_present(file) || is_folder(file))) {
+    const std::map<std::string, const char*> shipped{
+#include "clusters.inc"
+    };
+    if (shipped.contains(file.string())) return parse_cluster(shipped.at(file.string()), file);
+    refuse("--cluster {} is neither a file nor a shipped profile; use {}, or a file from weft-probe",
+           excerpt(file.string()), alternatives(transformed(shipped, [](const auto& own) { return own.first; })));
+  }
   return parse_cluster(read_text_file(file, "the cluster's profile", kMostProfileBytes), file);
 }
 
@@ -193,11 +204,13 @@ std::string to_toml(const Cluster& cluster) {
       fmt::format("name = {}\nmeasured = {}\n\n[node]\n", toml_string(cluster.name), cluster.is_measured);
   if (cluster.node_ranks > 0) text += fmt::format("ranks = {}\n", cluster.node_ranks);
   text += fmt::format("cores = {}\nmemory = {}\n\n[device]\n", cluster.node_cores, cluster.node_memory);
-  text += cluster.has_gpus()
-              ? fmt::format("kind = \"cuda\"\nmemory = {}\ncapability = {:.1f}\nhost_bandwidth = {:.4g}\n",
-                            cluster.gpu_memory, cluster.capability, cluster.host_bandwidth)
-              : fmt::format("kind = \"cpu\"\nproduct_scaling = {:.3f}\nbandwidth_scaling = {:.3f}\n",
-                            cluster.product_scaling, cluster.bandwidth_scaling);
+  text +=
+      cluster.has_gpus()
+          ? fmt::format(
+                "kind = \"cuda\"\nmemory = {}\ncapability = {:.1f}\nhost_bandwidth = {:.4g}\ninterference = {:.3f}\n",
+                cluster.gpu_memory, cluster.capability, cluster.host_bandwidth, cluster.interference)
+          : fmt::format("kind = \"cpu\"\nproduct_scaling = {:.3f}\nbandwidth_scaling = {:.3f}\n",
+                        cluster.product_scaling, cluster.bandwidth_scaling);
   text += fmt::format("launch_seconds = {:.3g}\njitter = {:.3f}\noffload_bandwidth = {:.4g}{}\n",
                       cluster.launch_seconds, cluster.jitter, cluster.offload_bandwidth,
                       cluster.has_gpus() ? "" : "  # the disk's, which is not measured");

@@ -69,7 +69,11 @@ struct Cluster {
   double host_bandwidth = 1e10;    ///< of AdamW on a rank's share of a GPU's host
   /// What a rank waits at a collective for the slower of two, as a share of the computing before it.
   double jitter = 0;
+  /// What a GPU's kernels lose for each second of traffic beside them, which takes multiprocessors and memory
+  /// bandwidth.
+  double interference = 0.15;
 
+  double fp8_speedup = 1.6;  ///< of a GPU's products, over bf16's
   std::map<DType, Rates> rates = {};
   std::vector<NetworkLevel> network = {};  ///< from the innermost out
   Efficiency efficiency = {};
@@ -85,6 +89,7 @@ inline constexpr int64_t kMostProfileBytes = int64_t{1} << 20;
 
 /// Refuses an unknown key, a missing one and a figure out of range, with its line.
 Cluster parse_cluster(const std::string& text, const Path& file);
+/// From a file or, where there is none of that name, the shipped profile that has it, such as h100.
 Cluster read_cluster(const Path& file);
 std::string to_toml(const Cluster& cluster);
 

@@ -6,6 +6,10 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "graph/ops/attention.hpp"
+#include "graph/ops/convolution.hpp"
+#include "graph/ops/experts.hpp"
+#include "graph/ops/fp8.hpp"
+#include "graph/ops/grouped.hpp"
 #include "graph/ops/loss.hpp"
 #include "graph/ops/product.hpp"
 #include "target/cudnn.hpp"
@@ -30,19 +34,23 @@ double speed_on(double cores, double scaling) { return cores < 1 ? cores : std::
 
 double product_size(const Op& op, const Types& inputs) {
   if (op.name() == HeadLoss::kName) return harmonic_mean(inputs[2].elements(), inputs[1].shape[0], inputs[1].shape[1]);
+  if (const auto* grouped = dynamic_cast<const GroupedProduct*>(&op)) {
+    const MatrixForm form =
+        grouped->matrix_form(inputs[0].shape, inputs[1].shape, ceil_div(grouped->even_rows, inputs[2].shape[1] - 1));
+    return harmonic_mean(form.m, form.n, form.k);
+  }
+  if (dynamic_cast<const ExpertsOp*>(&op) != nullptr) {
+    const Shape& gates = inputs[ExpertsOp::kFirstMatrix].shape;
+    return harmonic_mean(ceil_div(inputs[1].elements(), gates[0]), gates[1], gates[2]);
+  }
+  if (const auto* convolution = dynamic_cast<const Convolution*>(&op)) {
+    const MatrixForm form = convolution->shapes(inputs).form();
+    return harmonic_mean(form.m, form.n, form.k);
+  }
+  if (op.name() == Fp8Product::kName) return harmonic_mean(inputs[0].shape[0], inputs[1].shape[0], inputs[0].shape[1]);
   if (op.name() != Product::kName) return 0;
   const MatrixForm form = static_cast<const Product&>(op).matrix_form(inputs[0].shape, inputs[1].shape);
   return harmonic_mean(form.m, form.n, form.k);
-}
-
-double latencies_of(CollectiveKind kind, int ranks) {
-  if (kind == CollectiveKind::kPermute) return 1;
-  return std::ceil(std::log2(ranks)) * (kind == CollectiveKind::kAllReduce ? 2 : 1);
-}
-
-double Reach::seconds(CollectiveKind kind, double bytes) const {
-  const bool is_direct = kind == CollectiveKind::kAllToAll || kind == CollectiveKind::kPermute;
-  return alpha * latencies_of(kind, ranks) + (is_direct ? direct_beta : ring_beta) * bytes_received(kind, ranks, bytes);
 }
 
 CostModel::CostModel(const Cluster& cluster, DType precision, int ranks, int threads)
@@ -80,7 +88,7 @@ double CostModel::op_seconds(const Op& op, const Types& inputs, const Types& out
     const bool has_fp32 = cluster_.rates.contains(DType::kF32);
     const Rates& own = is_declined && has_fp32 ? cluster_.rates.at(DType::kF32) : rates_;
     const Shape& queries = inputs[0].shape;
-    const double rate = own.attention.at(static_cast<double>(queries[1])) *
+    const double rate = own.attention.at(static_cast<double>(inputs[1].shape[1])) *
                         own.head_width.at(static_cast<double>(queries[4])) *
                         (attention->options.dropout > 0 ? own.attention_dropout : 1) * cluster_.efficiency.attention /
                         (is_declined && !has_fp32 ? 50 : 1);
@@ -88,8 +96,24 @@ double CostModel::op_seconds(const Op& op, const Types& inputs, const Types& out
   }
   // An epilogue is taken only where it is no slower than a kernel of its own.
   const auto* product = dynamic_cast<const Product*>(&op);
-  return memory_seconds(product != nullptr ? product->epilogue_traffic(inputs, outputs) : 0) +
-         flops / (rates_.products.at(product_size(op, inputs)) * cluster_.efficiency.products);
+  const bool is_fp8 = op.name() == Fp8Product::kName || (product != nullptr && product->is_fp8());
+  if (is_fp8) {
+    const double seconds = flops / (rates_.products.at(product_size(op, inputs)) * cluster_.efficiency.products);
+    // A CPU first widens the operands.
+    return cluster_.has_gpus()
+               ? cluster_.launch_seconds + seconds / cluster_.fp8_speedup
+               : seconds + memory_seconds(3.0 * static_cast<double>(inputs[0].elements() + inputs[1].elements()));
+  }
+  const double seconds = memory_seconds(product != nullptr ? product->epilogue_traffic(inputs, outputs) : 0) +
+                         flops / (rates_.products.at(product_size(op, inputs)) * cluster_.efficiency.products);
+  // On a GPU, the unfolded windows are written and then read.
+  if (const auto* convolution = dynamic_cast<const Convolution*>(&op); convolution != nullptr && cluster_.has_gpus()) {
+    const MatrixForm form = convolution->shapes(inputs).form();
+    return seconds + memory_seconds(static_cast<double>(2 * form.m * form.k * size_of(inputs[0].dtype)));
+  }
+  // Experts with few rows each are bound by reading and writing their matrices.
+  return op.name() == GroupedProduct::kName ? std::max(seconds, memory_seconds(op.traffic(inputs, outputs, has_addend)))
+                                            : seconds;
 }
 
 double CostModel::memory_seconds(double bytes) const {
@@ -101,7 +125,7 @@ double CostModel::host_seconds(double bytes) const {
 }
 
 Reach CostModel::reach_of(const std::vector<int>& ranks) const {
-  Reach reach{count_of(ranks)};
+  Reach reach{.ranks = count_of(ranks), .is_over_nccl = cluster_.has_gpus()};
   int64_t inner = 1;  // the members within one unit of the level before, which share out what enters it
   for (const NetworkLevel& level : cluster_.network) {
     const int64_t members = std::ranges::count_if(
@@ -111,8 +135,14 @@ Reach CostModel::reach_of(const std::vector<int>& ranks) const {
     reach.alpha = std::max(reach.alpha, level.link.alpha);
     reach.ring_beta = std::max(reach.ring_beta, beta / static_cast<double>(inner));
     reach.direct_beta = std::max(reach.direct_beta, beta * static_cast<double>(members - inner) / (reach.ranks - 1));
+    const bool is_in_node = level.ranks > 0 && level.ranks <= cluster_.node_ranks;
+    double& load = reach.loads.at(is_in_node ? 0 : 1);
+    load = std::max(load, beta / static_cast<double>(inner));
+    if (is_in_node) reach.inner_alpha = reach.alpha;
+    if (!is_in_node && reach.nodes == 1) reach.nodes = static_cast<int>(ceil_div(reach.ranks, inner));
     inner = members;
   }
+  for (double& load : reach.loads) load = load > 0 ? load / reach.ring_beta : 0;
   return reach;
 }
 

@@ -2,27 +2,13 @@
 #pragma once
 
 #include "graph/op.hpp"
-#include "mesh/collective.hpp"
 #include "target/cluster.hpp"
+#include "target/reach.hpp"
 
 namespace weft {
 
 /// The size that a product's rate goes by: the harmonic mean of its m, n and k. 0 for an op that is none.
 double product_size(const Op& op, const Types& inputs);
-
-/// How many times a collective pays its link's latency.
-double latencies_of(CollectiveKind kind, int ranks);
-
-/// A group of ranks, as the network sees it.
-struct Reach {
-  int ranks = 1;
-  double alpha = 0;
-  double ring_beta = 0;    ///< where a part passes from rank to rank, and enters a node once
-  double direct_beta = 0;  ///< where each rank sends to each
-
-  /// For a local input of `bytes`.
-  [[nodiscard]] double seconds(CollectiveKind kind, double bytes) const;
-};
 
 class CostModel {
  public:

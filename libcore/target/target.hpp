@@ -32,6 +32,11 @@ struct Target {
     return is_gpu() ? std::min(ceil_div(rows, 4), std::max<int64_t>(32, (int64_t{1} << 20) / width))
                     : std::min<int64_t>(threads, rows);
   }
+
+  /// Into how many parts batch normalisation cuts the pixels of a group, to sum them.
+  [[nodiscard]] int64_t batch_norm_parts(int64_t pixels) const {
+    return std::min<int64_t>(ceil_div(pixels, 32), is_gpu() ? 256 : threads);
+  }
 };
 
 }  // namespace weft

@@ -16,6 +16,13 @@ inline constexpr int64_t kWidenedTile = 1024;
 inline constexpr int kBiasPartsInBlock = 8;
 /// The rows that one of a GPU's threads adds up in an embedding's gradient.
 inline constexpr int64_t kEmbeddingRun = 16;
+/// The picks that a GPU counts together as it sorts them.
+inline constexpr int64_t kSortedTile = 256;
+/// The most of an expert's rows that a CPU multiplies at once in bf16.
+inline constexpr int64_t kStagedRows = 512;
+/// What CUTLASS reads of each expert, and its own room for a descriptor of each operand on each multiprocessor.
+inline constexpr int64_t kGroupedTableBytes = 128, kCutlassWorkspace = 1 << 20;
+inline constexpr int64_t kUnfoldedProductWorkspace = 4 << 20;  ///< for cuBLASLt, in a convolution
 
 /// At local shapes. It is 0 for most ops.
 int64_t workspace_bytes(const Op& op, const Types& inputs, const Target& target);

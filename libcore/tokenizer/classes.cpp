@@ -90,6 +90,23 @@ void rebuild_as_llama(JsonTree& tokenizer, const Part& settings) {
                                 {"split", false}};
 }
 
+void rebuild_as_gemma(JsonTree& tokenizer, const Part& /*settings*/) {
+  const JsonTree space{{"String", " "}};
+  set_bpe_options(tokenizer, true);
+  set_rule(tokenizer, "normalizer", {{"type", "Replace"}, {"pattern", space}, {"content", "▁"}});
+  // The class also splits at spaces, but the normalizer has left none.
+  const JsonTree own = tokenizer.value("pre_tokenizer", JsonTree());
+  if (!own.is_object() || own.value("pattern", JsonTree()) != space) set_rule(tokenizer, "pre_tokenizer", nullptr);
+}
+
+void rebuild_as_cohere(JsonTree& tokenizer, const Part& settings) {
+  const JsonTree digits{{"type", "Digits"}, {"individual_digits", true}};
+  set_bpe_options(tokenizer, false);
+  set_rule(tokenizer, "normalizer", {{"type", "NFC"}});
+  set_rule(tokenizer, "pre_tokenizer",
+           {{"type", "Sequence"}, {"pretokenizers", JsonTree::array({digits, byte_level_rule(settings, true)})}});
+}
+
 /// Each place is a special token or "A" or "B". In a pair, the places from `second_type` on have the type 1.
 JsonTree frame_of(const std::vector<JsonTree>& single, const std::vector<JsonTree>& pair,
                   size_t second_type = SIZE_MAX) {
@@ -193,7 +210,18 @@ const std::vector<TokenizerClass>& tokenizer_classes() {
                                 {"sep_token", "</s>"},   {"pad_token", "<pad>"}, {"cls_token", "<s>"},
                                 {"mask_token", "<mask>"}};
   static const Names kOfT5{{"eos_token", "</s>"}, {"unk_token", "<unk>"}, {"pad_token", "<pad>"}};
+  static const Names kOfGemma{{"bos_token", "<bos>"},
+                              {"eos_token", "<eos>"},
+                              {"unk_token", "<unk>"},
+                              {"pad_token", "<pad>"},
+                              {"mask_token", "<mask>"}};
+  static const Names kOfCohere{{"bos_token", "<BOS_TOKEN>"},  {"eos_token", "<|END_OF_TURN_TOKEN|>"},
+                               {"unk_token", "<UNK>"},        {"pad_token", "<PAD>"},
+                               {"cls_token", "<CLS>"},        {"sep_token", "<SEP>"},
+                               {"mask_token", "<MASK_TOKEN>"}};
   static const std::vector<TokenizerClass> kClasses{
+      {{"GemmaTokenizer"}, kSpaceMarks, kOfGemma, rebuild_as_gemma},
+      {{"CohereTokenizer"}, kByteLevel, kOfCohere, rebuild_as_cohere},
       {{"BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer", "MobileBertTokenizer"},
        kWordPiece,
        kOfBert,

@@ -29,10 +29,10 @@ nlohmann::json settings_in(const CompanionFiles& files, const char* name, const 
 /// Without "Fast", and empty for one that takes tokenizer.json's rules.
 std::string class_name(std::string name) {
   if (name.ends_with("Fast")) name.resize(name.size() - 4);
-  return name == "PreTrainedTokenizer" || name == "TokenizersBackend" ? "" : name;
+  return name == "PreTrainedTokenizer" || name == "TokenizersBackend" || name == "BloomTokenizer" ? "" : name;
 }
 
-/// A model's type gives the class where none is named, and two types overrule the name.
+/// A model's type gives the class where none is named, and some types overrule the name.
 std::string class_to_use(const Part& settings, const std::string& place) {
   const Path file = folder_of(place) / "config.json";
   const nlohmann::json json =
@@ -40,16 +40,16 @@ std::string class_to_use(const Part& settings, const std::string& place) {
                        : nlohmann::json();
   const Part model{&json, ""};
   const std::string type = model.text("model_type", "");
-  if (type == "mistral") return "";
-  const std::map<std::string, std::string> usual{{"bert", "BertTokenizer"},
-                                                 {"distilbert", "DistilBertTokenizer"},
-                                                 {"gpt2", "GPT2Tokenizer"},
-                                                 {"roberta", "RobertaTokenizer"},
-                                                 {"qwen2", "Qwen2Tokenizer"},
-                                                 {"qwen3", "Qwen2Tokenizer"},
-                                                 {"t5", "T5Tokenizer"},
-                                                 {"mt5", "T5Tokenizer"},
-                                                 {"xlm-roberta", "XLMRobertaTokenizer"}};
+  if (type == "mistral" || type == "phi3" || type == "deepseek_v3") return "";
+  const std::map<std::string, std::string> usual{
+      {"bert", "BertTokenizer"},        {"distilbert", "DistilBertTokenizer"},
+      {"cohere", "CohereTokenizer"},    {"gemma", "GemmaTokenizer"},
+      {"gemma2", "GemmaTokenizer"},     {"gemma3_text", "GemmaTokenizer"},
+      {"gpt2", "GPT2Tokenizer"},        {"gptj", "GPT2Tokenizer"},
+      {"gpt_neox", "GPTNeoXTokenizer"}, {"opt", "GPT2Tokenizer"},
+      {"roberta", "RobertaTokenizer"},  {"qwen2", "Qwen2Tokenizer"},
+      {"qwen3", "Qwen2Tokenizer"},      {"t5", "T5Tokenizer"},
+      {"mt5", "T5Tokenizer"},           {"xlm-roberta", "XLMRobertaTokenizer"}};
   if (type == "qwen2") return usual.at(type);
   return class_name(
       settings.text("tokenizer_class", model.text("tokenizer_class", usual.contains(type) ? usual.at(type) : "")));

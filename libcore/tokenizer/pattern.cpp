@@ -20,13 +20,23 @@ std::string words_for(int error) {
   return reinterpret_cast<const char*>(words.data());
 }
 
-/// PCRE2's \s also has U+180E, which Unicode's has not, nor that of the library that wrote the pattern.
-std::string with_unicode_spaces(const std::string& expression) {
+/// The library that wrote the pattern differs from PCRE2 in two ways. Its \s is Unicode's, without U+180E; and a class
+/// within a class, as BLOOM's pattern has one, adds to it.
+std::string for_pcre2(const std::string& expression) {
   std::string changed;
+  int depth = 0;
   for (size_t at = 0; at < expression.size(); ++at) {
-    const std::string_view piece = std::string_view(expression).substr(at, expression[at] == '\\' ? 2 : 1);
-    changed += piece == "\\s" ? "\\p{White_Space}" : (piece == "\\S" ? "\\P{White_Space}" : piece);
+    const std::string_view rest = std::string_view(expression).substr(at);
+    const bool is_named_class = depth > 0 && rest.starts_with("[:") && rest.find(":]") != std::string_view::npos;
+    const std::string_view piece = rest.substr(0, is_named_class ? rest.find(":]") + 2 : (rest[0] == '\\' ? 2 : 1));
     at += piece.size() - 1;
+    if (depth > 0 && (rest.starts_with("[^") || rest.starts_with("&&")))
+      refuse("the pattern {} is not supported (a class within it has {})", excerpt(expression), rest.substr(0, 2));
+    if (piece == "[" && ++depth > 1) continue;
+    if (piece == "]" && depth > 0) {
+      if (--depth > 0) continue;
+    }
+    changed += piece == "\\s" ? "\\p{White_Space}" : (piece == "\\S" ? "\\P{White_Space}" : piece);
   }
   return changed;
 }
@@ -34,7 +44,7 @@ std::string with_unicode_spaces(const std::string& expression) {
 }  // namespace
 
 Pattern::Pattern(const std::string& expression) {
-  const std::string text = with_unicode_spaces(expression);
+  const std::string text = for_pcre2(expression);
   int error = 0;
   PCRE2_SIZE at = 0;
   pcre2_code* code =

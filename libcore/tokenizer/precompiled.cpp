@@ -15,24 +15,6 @@ void expect_of_charsmap(bool holds, const char* fault) {
   if (!holds) refuse("the Precompiled normalizer's precompiled_charsmap {}; copy the file again", fault);
 }
 
-std::string from_base64(std::string_view text) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  for (int padding = 0; padding < 2 && text.ends_with('='); ++padding) text.remove_suffix(1);
-  std::string bytes;
-  uint32_t bits = 0;
-  uint32_t held = 0;
-  for (const char letter : text) {
-    const size_t digit = kDigits.find(letter);
-    expect_of_charsmap(digit != std::string_view::npos, "is not base 64");
-    bits = (bits << 6U) | static_cast<uint32_t>(digit);
-    held += 6;
-    if (held < 8) continue;
-    held -= 8;
-    bytes += static_cast<char>(bits >> held);
-  }
-  return bytes;
-}
-
 uint32_t little_endian_at(std::string_view bytes, size_t at) {
   uint32_t word = 0;
   for (size_t i = 4; i > 0; --i) word = (word << 8U) | static_cast<unsigned char>(bytes[at + i - 1]);
@@ -151,9 +133,9 @@ class Charsmap {
 Normalizer read_precompiled(const Part& part) {
   constexpr const char* kKey = "precompiled_charsmap";
   expect_of_charsmap(part.has(kKey) && part.at(kKey).json->is_string(), "is missing, or is not text");
-  return [map = std::make_shared<const Charsmap>(from_base64(part.at(kKey).text()))](std::string& text, bool) {
-    map->apply(text);
-  };
+  const std::optional<std::string> bytes = from_base64(part.at(kKey).text());
+  expect_of_charsmap(bytes.has_value(), "is not base 64");
+  return [map = std::make_shared<const Charsmap>(bytes.value())](std::string& text, bool) { map->apply(text); };
 }
 
 }  // namespace weft

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "objective/objective.hpp"
+#include "model/task.hpp"
 #include "runtime/executor.hpp"
 #include "transport/world.hpp"
 
@@ -11,6 +11,7 @@ namespace weft {
 struct BatchCounts {
   int64_t tokens = 0;
   int64_t targets = 0;
+  double computed_share = 1;  ///< of the tokens that the program has room for
 };
 
 /// The rows that one run of a program takes, over all replicas.
@@ -26,7 +27,6 @@ std::vector<int64_t> places_of(const Program& program, int rank);
 
 /// Fills the executor's inputs with this replica's share of a step's `rows` rows, and the places left over with rows
 /// that are all padding. `row_at` gives the step's rows by their place in it. Returns the counts of this share.
-BatchCounts fill_batch(Executor& executor, const Objective& objective, int64_t rows,
-                       const std::function<Row(int64_t)>& row_at);
+BatchCounts fill_batch(Executor& executor, const Task& task, int64_t rows, const std::function<Row(int64_t)>& row_at);
 
 }  // namespace weft

@@ -12,7 +12,11 @@ namespace weft {
 namespace {
 
 std::string share_right(const Scores& scores) {
-  return scores.contains("accuracy") ? fmt::format(" ({:.1f}% right)", 100 * scores.at("accuracy")) : "";
+  std::string text;
+  if (scores.contains("reward_margin"))
+    text = fmt::format(" (margin {:.3f}, {:.1f}% preferred)", scores.at("reward_margin"),
+                       100 * scores.at("reward_accuracy"));
+  return text + (scores.contains("accuracy") ? fmt::format(" ({:.1f}% right)", 100 * scores.at("accuracy")) : "");
 }
 
 std::string bar(int64_t done, int64_t all) {
@@ -41,7 +45,7 @@ bool reaches_terminal(int descriptor) {
   return is_launcher && (target.starts_with("/dev/pts/") || target.starts_with("/dev/tty"));
 }
 
-void Console::progress(const StepMetrics& metrics, int64_t last_step) {
+void Console::progress(const StepMetrics& metrics, int64_t last_step, int64_t tokens_of_image) {
   // The first step also touches the arena's pages, so the second replaces it in the means.
   ++steps_seen_;
   const double weight = 1.0 / static_cast<double>(std::clamp<int64_t>(steps_seen_ - 1, 1, 20));
@@ -53,8 +57,11 @@ void Console::progress(const StepMetrics& metrics, int64_t last_step) {
 
   const std::string head =
       fmt::format("{}/{}  loss {:.4f}{}", metrics.step, last_step, metrics.loss, share_right(metrics.scores));
+  const double rate = mean_tokens_ / mean_seconds_;
   const std::string pace =
-      fmt::format("{} tokens/s  {} left", with_commas(static_cast<int64_t>(mean_tokens_ / mean_seconds_)),
+      fmt::format("{}  {} left",
+                  tokens_of_image > 0 ? fmt::format("{:.1f} images/s", rate / static_cast<double>(tokens_of_image))
+                                      : with_commas(static_cast<int64_t>(rate)) + " tokens/s",
                   format_duration(mean_seconds_ * static_cast<double>(last_step - metrics.step)));
   if (is_milestone || !meter_.is_terminal()) {
     const Evaluation eval = metrics.eval.value_or(Evaluation());

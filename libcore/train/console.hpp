@@ -14,7 +14,8 @@ class Console {
   void line(const std::string& text) { meter_.line(text); }
   [[nodiscard]] bool has_colour() const { return wants_colour(meter_.is_terminal()); }
   void notice(const std::string& text) { line("note: " + text); }
-  void progress(const StepMetrics& metrics, int64_t last_step);
+  /// `tokens_of_image` is 0 for text.
+  void progress(const StepMetrics& metrics, int64_t last_step, int64_t tokens_of_image = 0);
 
  private:
   Meter meter_;

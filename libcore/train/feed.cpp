@@ -2,6 +2,7 @@
 
 #include "base/clock.hpp"
 #include "base/random.hpp"
+#include "image/pixels.hpp"
 
 namespace weft {
 namespace {
@@ -9,6 +10,23 @@ namespace {
 Row masked(Row row, const Setup& setup, std::string_view stream, int64_t index) {
   mask_row(row, setup.masking, fold(fold(setup.planned.job.train.seed, hash_name(stream)), index));
   return row;
+}
+
+/// A GPU's rank has cores to spare for it. Of several damaged images, the first is the one that is refused.
+void decode_images(std::map<int64_t, Row>& rows, const PlannedJob& planned, int64_t taken) {
+  const ResolvedJob& job = planned.job;
+  const int64_t threads = job.target.is_gpu() ? job.target.threads : 1;
+  const auto decode_share = [&](int64_t share) {
+    const auto end = std::next(rows.begin(), std::ssize(rows) * (share + 1) / threads);
+    for (auto own = std::next(rows.begin(), std::ssize(rows) * share / threads); own != end; ++own) {
+      const uint64_t key = fold(fold(job.train.seed, hash_name("augmentation")), taken + own->first);
+      own->second.pixels = pixels_of(own->second.image, *planned.model.task.preprocessor, job.data.augment, key);
+    }
+  };
+  std::vector<std::future<void>> shares;
+  while (std::ssize(shares) < threads)
+    shares.push_back(std::async(std::launch::async, decode_share, std::ssize(shares)));
+  for (std::future<void>& share : shares) share.get();
 }
 
 }  // namespace
@@ -27,6 +45,7 @@ Feed::Step Feed::read(RowOrder order, int64_t taken) const {
     if (place < std::ssize(indices))
       step.rows[place] = masked(setup_.train_rows->row(indices[place]), setup_, "masking", taken + place);
   }
+  if (setup_.planned.model.task.reads_images()) decode_images(step.rows, setup_.planned, taken);
   return step;
 }
 
@@ -43,12 +62,15 @@ BatchCounts Feed::fill(Executor& executor) {
   waited_seconds_ = seconds_since(start);
   order_ = std::move(step.after);
   ahead_ = std::async(std::launch::async, &Feed::read, this, order_, taken_ += batch);
-  return fill_batch(executor, *setup_.planned.model.task.objective, batch,
+  return fill_batch(executor, setup_.planned.model.task, batch,
                     [&](int64_t place) { return std::move(step.rows.at(place)); });
 }
 
 Row held_out_row(const Setup& setup, int64_t index) {
-  return masked(setup.eval_rows.value().row(index), setup, "held out", index);
+  Row row = masked(setup.eval_rows.value().row(index), setup, "held out", index);
+  const Task& task = setup.planned.model.task;
+  if (task.reads_images()) row.pixels = pixels_of(row.image, *task.preprocessor);
+  return row;
 }
 
 }  // namespace weft

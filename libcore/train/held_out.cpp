@@ -12,6 +12,14 @@ int64_t SampledSource::index_of(int64_t place) const {
   return all.first + start_of(place) + static_cast<int64_t>(fold(hash_name("held out"), place) % length);
 }
 
+std::vector<int64_t> indices_of(std::span<const SampledSource> sources) {
+  std::vector<int64_t> indices;
+  for (const SampledSource& source : sources) {
+    for (int64_t place = 0; place < source.taken; ++place) indices.push_back(source.index_of(place));
+  }
+  return indices;
+}
+
 std::vector<SampledSource> sample_sources(const Dataset& rows, int64_t most_rows) {
   constexpr size_t kMostSources = 32;  // each takes at least one run of the program
   std::vector<RowRange> ranges = rows.sources();

@@ -73,9 +73,22 @@ void MetricsFile::append(const StepMetrics& metrics) const {
     line["stragglers"].push_back({{"rank", rank}, {"host", host}, {"slowdown", slowdown}});
     scalars.emplace_back(fmt::format("stragglers/{}/{}", host, rank), slowdown);
   }
+  if (const std::optional<ExpertMetrics>& experts = metrics.experts) {
+    line["balance_loss"] = experts->balance_loss;
+    line["extra_rounds"] = experts->extra_rounds;
+    line["idle_experts"] = experts->idle;
+    for (const auto& [layer, busiest] : experts->layers) {
+      line["busiest_expert"][layer] = busiest;
+      scalars.emplace_back("busiest_expert/" + layer, busiest);
+    }
+  }
   for (const auto& [source, loss] : eval.losses) {
     line["eval_losses"][source] = loss;
     scalars.emplace_back("eval_losses/" + source, loss);
+  }
+  for (const auto& [source, scores] : eval.accuracies) {
+    line["eval_accuracies"][source] = scores;
+    for (const auto& [name, score] : scores) scalars.emplace_back(fmt::format("eval_{}/{}", name, source), score);
   }
   file_.write(dump_json(line) + "\n");
   for (const auto& [key, value] : line.items()) {

@@ -8,6 +8,7 @@
 #include "base/file.hpp"
 #include "io/tensorboard.hpp"
 #include "supervise/stragglers.hpp"
+#include "train/expert_metrics.hpp"
 
 namespace weft {
 
@@ -20,7 +21,8 @@ struct Evaluation {
   int64_t targets = 0;
   double loss = 0;
   Scores scores = {};
-  std::vector<std::pair<std::string, double>> losses = {};  ///< by source, where there are several
+  std::vector<std::pair<std::string, double>> losses = {};      ///< by source, where there are several
+  std::vector<std::pair<std::string, Scores>> accuracies = {};  ///< likewise, of multiple choice
 };
 
 struct StepMetrics {
@@ -40,6 +42,7 @@ struct StepMetrics {
   std::optional<Evaluation> eval = std::nullopt;
   const char* skipped = nullptr;  ///< why it made no update
   std::vector<Straggler> stragglers = {};
+  std::optional<ExpertMetrics> experts = std::nullopt;
 };
 
 /// The sum of `tokens` over the lines up to a step, in a log whose lines have each step's own.

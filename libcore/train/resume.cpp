@@ -66,6 +66,11 @@ std::optional<RunRecord> try_restore(const World& world, const Path& path, const
   world.alike([&] { checkpoint.emplace(path, header); });
   try {
     restore_checkpoint(world, state, checkpoint.value());
+    if (!checkpoint.value().record().base.empty()) {
+      const WeightSource source =
+          weights_from(world, setup, {path, {}, origin.job, true, 0, header}, false, state.progress);
+      world.together([&] { fill_state(state, kMaster, source.read, Parameters::kOfBase); });
+    }
     return checkpoint.value().record();
   } catch (const DamagedCheckpoint& found) {
     damage = found.what();
@@ -113,6 +118,7 @@ RunRecord initial_record(const Setup& setup) {
                    .rows_checksum = setup.rows_checksum,
                    .context = job.seq_len,
                    .stop_tokens = stop_tokens_of(setup)};
+  record.adapter_checksum = adapter_checksum(job);
   if (setup.eval_rows) record.best.held_out = fold(fold(setup.eval_rows->checksum(), job.eval.rows), record.context);
   return record;
 }
@@ -121,6 +127,10 @@ void take_over(const RunRecord& saved, const Setup& setup, bool is_resumed, RunR
   const ResolvedJob& job = setup.planned.job;
   const Job earlier = parse_job(saved.job, "the checkpoint's job");
   record.is_pretrained = saved.is_pretrained;
+  if (job.lora.is_inherited) {
+    record.weights_checksum = saved.weights_checksum;
+    record.adapter_checksum = saved.adapter_checksum;
+  }
   record.tokens_are_bytes = record.tokens_are_bytes || saved.tokens_are_bytes;
   record.context = std::max({record.context, saved.context, earlier.data.seq_len.value_or(0)});
   std::ranges::copy_if(saved.stop_tokens, std::back_inserter(record.stop_tokens),
@@ -136,6 +146,7 @@ void take_over(const RunRecord& saved, const Setup& setup, bool is_resumed, RunR
   record.data_place =
       continued(place_in(saved, earlier, record, *setup.train_rows), setup.train_rows->paths(), source_weights(job));
   if (!is_resumed) return;
+  record.base = saved.base;
   record.weights_checksum = saved.weights_checksum;
   record.origin_step = saved.origin_step;
   record.origin_checksum = saved.origin_checksum;
@@ -166,22 +177,48 @@ std::optional<RunRecord> resume(const World& world, const Setup& setup, const Ra
       kExitBadInput);
 }
 
-void restore_from(const World& world, const RankState& state, const Origin& origin, Contents contents) {
+WeightSource load_from(const World& world, const Setup& setup, const RankState& state, const Origin& origin,
+                       Contents contents, bool restarts) {
+  const bool restores = keeps_structure(setup.planned.job, origin);
   std::optional<Checkpoint> checkpoint;
   world.alike([&] { checkpoint.emplace(origin.path, origin.header); });
   try {
-    restore_checkpoint(world, state, checkpoint.value(), contents);
+    if (restores) restore_checkpoint(world, state, checkpoint.value(), contents);
   } catch (const DamagedCheckpoint& damage) {
     throw SharedFailure(damage.what() + std::string("; name another checkpoint in train.init_from"), kExitBadInput);
   }
+  WeightSource source = weights_from(world, setup, origin, restarts, state.progress);
+  world.together([&] { fill_state(state, kMaster, source.read, restores ? Parameters::kOfBase : Parameters::kAll); });
+  return source;
 }
 
-void branch(const World& world, const Setup& setup, const RankState& state, Console& console, const Origin& origin) {
+void keep_base(const World& world, const Setup& setup, const Origin& origin, const WeightSource& source,
+               Progress& progress, RunRecord& record) {
+  const PlannedJob& planned = setup.planned;
+  if (std::ranges::none_of(planned.forward.parameters, &Parameter::is_of_base)) return;
+  progress.begin("copying the base");
+  world.on_root_quietly([&] {
+    std::vector<Input> inputs = inputs_of(planned.job);
+    if (origin.record && !origin.record->base.empty())
+      inputs.push_back({"train.init_from", base_folder_of(origin.path)});
+    OutputGuard guard(std::move(inputs), false);
+    const PieceReader read = [&](const Parameter& parameter, const Piece& piece, std::span<float> values) {
+      progress.beat();
+      source.read(parameter, piece, values);
+    };
+    write_base(planned.job.output.dir, planned.forward, planned.job.lora, {read, source.dtype}, guard, record);
+  });
+}
+
+WeightSource branch(const World& world, const Setup& setup, const RankState& state, Console& console,
+                    const Origin& origin) {
   const bool is_full = setup.planned.job.train.init == Init::kFull;
-  restore_from(world, state, origin, is_full ? Contents::kAllState : Contents::kWeights);
+  WeightSource source =
+      load_from(world, setup, state, origin, is_full ? Contents::kAllState : Contents::kWeights, !is_full);
   world.on_root([&] {
     if (is_full) report_changes(origin.record.value(), initial_record(setup), console);
   });
+  return source;
 }
 
 }  // namespace weft

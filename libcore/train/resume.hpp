@@ -4,6 +4,7 @@
 
 #include "checkpoint/checkpoint.hpp"
 #include "setup/setup.hpp"
+#include "setup/weights.hpp"
 #include "train/console.hpp"
 
 namespace weft {
@@ -17,13 +18,19 @@ RunRecord initial_record(const Setup& setup);
 std::optional<RunRecord> resume(const World& world, const Setup& setup, const RankState& state, Console& console,
                                 const Origin& origin);
 
-/// Restores what the job takes from train.init_from.
-void branch(const World& world, const Setup& setup, const RankState& state, Console& console, const Origin& origin);
+/// Restores what the job takes from train.init_from, and returns the source of its base.
+WeightSource branch(const World& world, const Setup& setup, const RankState& state, Console& console,
+                    const Origin& origin);
+
+/// Has the first rank, which holds the run's folder, write a new run's base there, and list it in its record.
+void keep_base(const World& world, const Setup& setup, const Origin& origin, const WeightSource& source,
+               Progress& progress, RunRecord& record);
 
 /// Has an initial record go on from the one that was resumed, or branched from.
 void take_over(const RunRecord& saved, const Setup& setup, bool is_resumed, RunRecord& record);
 
-/// Restores from that very checkpoint.
-void restore_from(const World& world, const RankState& state, const Origin& origin, Contents contents);
+/// Fills the state from that very checkpoint and its base. `restarts` is as weights_from has it.
+WeightSource load_from(const World& world, const Setup& setup, const RankState& state, const Origin& origin,
+                       Contents contents, bool restarts);
 
 }  // namespace weft

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "data/marked_text.hpp"
 #include "memory/usage.hpp"
+#include "report/memory_reports.hpp"
 #include "tokenizer/normalizers.hpp"
 
 namespace weft {
@@ -17,15 +18,17 @@ std::string describe_rows(const Dataset& rows) {
 std::string describe_objective(const Setup& setup) {
   const Task& task = setup.planned.model.task;
   const std::string objective = fmt::format("objective {}", task.facts().name);
-  if (task.labels == 0) return fmt::format("{}: {}", objective, task.facts().summary);
+  if (task.labels == 0 || task.facts().regresses) return fmt::format("{}: {}", objective, task.facts().summary);
   const std::vector<std::string> names = Config(setup.config, "").label_names();
   const std::vector<int64_t>& counts = (setup.train_rows ? *setup.train_rows : setup.eval_rows.value()).class_counts();
   std::vector<std::string> classes;
   classes.reserve(task.labels);
-  for (int64_t label = 0; label < task.labels; ++label) {
+  constexpr int64_t kMostNamed = 24;
+  for (int64_t label = 0; label < std::min(task.labels, kMostNamed); ++label) {
     classes.push_back(fmt::format("{} ({})", label < std::ssize(names) ? excerpt(names[label]) : std::to_string(label),
                                   with_commas(counts.at(label))));
   }
+  if (task.labels > kMostNamed) classes.push_back(fmt::format("and {} more", with_commas(task.labels - kMostNamed)));
   return fmt::format("{}: {} classes: {}{}", objective, with_commas(task.labels), join(classes, ", "),
                      counts.back() > 0 ? fmt::format("; {} without a label", counted(counts.back(), "row")) : "");
 }
@@ -45,19 +48,34 @@ std::string summary(const Setup& setup, const std::string& device, const Transpo
   const PlannedJob& planned = setup.planned;
   const Program& program = planned.training;
   const ResolvedJob& job = planned.job;
-  std::string text = fmt::format("model   {}, {} parameters, {}\n", planned.model.family,
-                                 with_commas(planned.parameter_count()), to_string(job.train.precision));
+  std::string text = fmt::format("model   {}, {}, {}\n", planned.model.family, planned.parameters_text(),
+                                 to_string(job.train.precision));
+  if (job.lora.rank > 0) {
+    text += fmt::format(
+        "adapter rank {}, alpha {}, on {}: {} parameters are trained\n", job.lora.rank, job.lora.alpha,
+        counted(std::ranges::count_if(planned.tensors, is_adapter_tensor, &Storage::name) / 2, "linear layer"),
+        with_commas(planned.stored_count()));
+  }
+  if (const Mixture& mixture = planned.model.mixture; mixture.experts > 0) {
+    text += fmt::format("experts balance {}", to_string(job.moe.balance));
+    if (job.moe.balance != Balance::kNone)
+      text += fmt::format(" {}", job.moe.balance == Balance::kLoss ? job.moe.balance_weight : job.moe.bias_rate);
+    if (job.parallel.ep > 1)
+      text += fmt::format("; over {} ranks, by {}", job.parallel.ep,
+                          to_string(resolved(job.parallel.dispatch, job.parallel.ep, mixture.picks)));
+    text += "\n";
+  }
   text += "task    " + describe_objective(setup) + "\n";
   if (setup.train_rows) text += "data    " + describe_rows(*setup.train_rows);
   if (setup.eval_rows) text += "; held out, " + describe_rows(*setup.eval_rows);
-  text += fmt::format("\ndevice  {}\nmesh    {} on {}{}\n", device, to_string(program.mesh),
-                      counted(program.mesh.ranks(), "rank"),
+  text += fmt::format("\ndevice  {}\nmesh    {} on {}{}\n", device,
+                      to_string(job.parallel.ep > 1 ? job.mesh : program.mesh), counted(program.mesh.ranks(), "rank"),
                       transport != nullptr ? ", over " + transport->description() : "");
-  text += fmt::format("step    {} of {} tokens; each replica takes {} of {}", counted(job.train.batch, "row"),
-                      with_commas(job.seq_len), counted(program.microbatches, "microbatch"),
-                      counted(program.micro_batch, "row"));
+  text += fmt::format("step    {}; each replica takes {} of {}", planned.rows_text(),
+                      counted(program.microbatches, "microbatch"), counted(program.micro_batch, "row"));
   if (program.rank_of_stage.size() > 1) text += ", by " + job.parallel.schedule.text();
   text += "\nmemory  " + describe_memory(planned);
+  if (planned.recomputes()) text += "\n        recomputed: " + recomputed_text(recomputed_ops(planned));
   for (int index = 0; index < count_of(program.pp_ranks); ++index) {
     const PipelineRank& pp_rank = program.pp_ranks[index];
     const MemoryUse use = memory_use(pp_rank);
@@ -81,7 +99,7 @@ std::string first_row(const Setup& setup, bool in_colour) {
   const Dataset& rows = setup.train_rows.value();
   const Tokenizer* tokenizer = setup.coding->tokenizer_if_read();
   if (tokenizer == nullptr || !setup.planned.model.task.facts().writes_text || rows.longest_example() == 0) return "";
-  const Row row = rows.row(0);
+  const Row row = setup.planned.job.compares_pairs() ? sequences_of(rows.row(0)).front() : rows.row(0);
   // A target lies at the token before its own.
   std::vector<bool> is_target(row.tokens.size());
   for (size_t at = 1; at < row.tokens.size(); ++at) is_target[at] = row.targets[at - 1] != kNoTarget;

@@ -25,10 +25,13 @@ namespace {
 
 constexpr const char* kBetweenSteps = "waiting for the others between steps";
 
-/// Ranks of one pipeline rank have the same work, if their replicas have as many of the batch's rows.
+/// Ranks of one pipeline rank have the same work, if their replicas have as many of the batch's rows, and the same
+/// experts.
 int64_t work_group(const Program& program, int rank, int64_t batch) {
   const int64_t rows = std::ranges::count_if(places_of(program, rank), [&](int64_t place) { return place < batch; });
-  return rows * program.mesh.ranks() + program.mesh.coordinate(rank, kPipelineAxis);
+  Axes telling = program.mesh.expert_axes();
+  telling.push_back(program.mesh.axis(kPipelineAxis));
+  return rows * program.mesh.ranks() + program.mesh.coordinate(rank, telling);
 }
 
 /// Takes the run's folder, unless the root holds it already.
@@ -65,13 +68,15 @@ class Trainer {
         skipped_steps_(skipped_steps(job_)),
         fullest_arena_(setup.planned.peak_bytes()),
         token_flops_(model_flops(setup.planned.forward) * program_.microbatches /
-                     static_cast<double>(rows_per_run(program_) * job_.data.seq_len.value())) {
+                     static_cast<double>(rows_per_run(program_) * setup.planned.job.row_tokens)) {
     world.together([&] { record_ = initial_record(setup); });
     if (setup.planned.plan.offloads_to_files && is_in_memory(job_.memory.offload_dir))
       notices_.emplace_back("the files of memory.offload_dir are in memory, so offloading saves nothing; name a disk");
     training_.report_to(progress_);
     if (setup.planned.evaluation)
       evaluation_.emplace(*setup.planned.evaluation, world.rank(), arena_, transport_.get()).report_to(progress_);
+    if (setup.planned.scoring)
+      scoring_.emplace(*setup.planned.scoring, world.rank(), arena_, transport_.get()).report_to(progress_);
   }
 
   TrainingResult run(const Inspection& inspection, StopCheck& stop_check) {
@@ -207,12 +212,14 @@ class Trainer {
       record_.nonfinite_streak = metrics.skipped != nullptr ? record_.nonfinite_streak + 1 : 0;
       if (is_timed && inspection.profiles) profile_.add_step(training_.timed_work());
       if (is_timed && trace_) extend_trace();
-      for (const std::string& notice : stragglers_.add_step(training_.compute_seconds())) console_.notice(notice);
+      for (const std::string& notice : stragglers_.add_step(training_.compute_seconds() / computed_share_))
+        console_.notice(notice);
       metrics.stragglers = stragglers_.found();
     }
     const bool is_eval_due =
         record_.step == job_.train.steps || (job_.eval.every > 0 && record_.step % job_.eval.every == 0);
-    if (evaluation_ && is_eval_due) metrics.eval = evaluate(world_, setup_, *evaluation_, job_.eval.rows, progress_);
+    if (evaluation_ && is_eval_due)
+      metrics.eval = evaluate(world_, setup_, *evaluation_, scoring_ ? &*scoring_ : nullptr, job_.eval.rows, progress_);
     if (metrics.eval && metrics.eval->targets == 0) metrics.eval.reset();
     progress_.begin("writing the log");
     if (metrics_) metrics_->append(metrics);
@@ -221,7 +228,8 @@ class Trainer {
       if (device_notices_.insert(notice).second) console_.notice(notice);
     }
     if (metrics.skipped == nullptr) {
-      console_.progress(metrics, job_.train.steps);
+      console_.progress(metrics, job_.train.steps,
+                        setup_.planned.model.task.reads_images() ? setup_.planned.job.seq_len : 0);
     } else if (is_passed_over) {
       console_.notice(fmt::format("step {} is skipped, as data.skip_steps asks", metrics.step));
     } else {
@@ -278,22 +286,25 @@ class Trainer {
       return fmt::format("resumed after step {}", record_.step);
     }
     if (origin_.record) {
-      branch(world_, setup_, state_, console_, origin_);
+      const WeightSource source = branch(world_, setup_, state_, console_, origin_);
       world_.together([&] { take_over(*origin_.record, setup_, false, record_); });
       record_.origin_step = origin_.record->step;
       record_.origin_checksum = origin_.checksum;
       claim_folder(world_, job_, lock_);
+      keep_base(world_, setup_, origin_, source, progress_, record_);
       return fmt::format("{} {}", job_.train.init == Init::kFull ? "branched from" : "from the weights in",
                          origin_.path.string());
     }
     std::vector<std::string> notices;
+    StartingWeights weights;
     world_.together([&] {
-      const std::optional<PieceReader> published = published_weights(setup_, notices);
-      record_.is_pretrained = published.has_value();
-      fill_state(state_, kMaster, published.value_or(random_weights(job_.train.seed)));
+      weights = fresh_weights(setup_, notices);
+      fill_state(state_, kMaster, weights.read);
     });
+    record_.is_pretrained = weights.is_pretrained;
     world_.on_root([&] { record_.weights_checksum = starting_weights_checksum(job_.model.path); });
     claim_folder(world_, job_, lock_);
+    keep_base(world_, setup_, origin_, weights, progress_, record_);
     record_.weights_checksum = std::stoull(world_.broadcast(std::to_string(record_.weights_checksum)));
     for (const std::string& notice : notices) console_.notice(notice);
     return record_.is_pretrained ? "from the weights in " + model_folder(job_.model.path).string()
@@ -309,6 +320,7 @@ class Trainer {
     const Clock::time_point start = Clock::now();
     progress_.begin("reading rows");
     const BatchCounts own = feed_->fill(training_);
+    computed_share_ = own.computed_share;
     progress_.begin(kBetweenSteps, true);
     StepMetrics metrics{.step = record_.step + 1,
                         .lr = learning_rate(job_, record_.step + 1),
@@ -316,8 +328,10 @@ class Trainer {
                         .targets = over_replicas(world_, program_, own.targets),
                         .data_wait_seconds = feed_->waited_seconds()};
     const double per_target = metrics.targets > 0 ? 1 / static_cast<double>(metrics.targets) : 0;
-    const StepTotals totals = training_.run({static_cast<uint64_t>(job_.train.seed), metrics.step,
-                                             static_cast<float>(per_target), metrics.lr, record_.steps_skipped});
+    StepTotals totals =
+        training_.run({static_cast<uint64_t>(job_.train.seed), metrics.step, static_cast<float>(per_target), metrics.lr,
+                       record_.steps_skipped, 1 / static_cast<float>(std::max<int64_t>(1, metrics.tokens))});
+    metrics.experts = take_expert_metrics(totals, program_, metrics.tokens);
     for (const auto& [name, sum] : totals.sums) {
       if (name != kLossName) metrics.scores[name] = sum / static_cast<double>(std::max<int64_t>(1, metrics.targets));
     }
@@ -354,7 +368,7 @@ class Trainer {
   std::unique_ptr<Transport> transport_;
   Arena arena_;
   Executor training_;
-  std::optional<Executor> evaluation_;
+  std::optional<Executor> evaluation_, scoring_;
   Profile profile_;
   std::optional<Trace> trace_;
   RankState state_;
@@ -367,6 +381,7 @@ class Trainer {
   double token_flops_;  ///< of the model's own products
   std::string trace_fault_;
   double last_step_seconds_ = 0, longest_step_ = 0;  ///< with their evaluation
+  double computed_share_ = 1;                        ///< of the last step, without the padding that this rank left out
   bool is_save_due_ = false;
   std::optional<MetricsFile> metrics_;  ///< on the root alone
 };

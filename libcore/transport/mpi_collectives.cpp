@@ -16,13 +16,16 @@ struct MpiCollectives::Peers {
   [[nodiscard]] int after(int steps) const { return (place + steps) % size; }
   [[nodiscard]] int before(int steps) const { return (place + size - steps) % size; }
 
-  /// Pipeline messages have tag 0. Both sizes may differ only within one piece.
+  /// Pipeline messages have tag 0. No bytes make no message.
   void exchange(DeviceAddress sent, int64_t sent_bytes, int to, DeviceAddress received, int64_t received_bytes,
                 int from) const {
-    for (int64_t first = 0; first == 0 || first < sent_bytes; first += kSentAtOnce) {
-      const auto piece = [&](int64_t bytes) { return static_cast<int>(std::min(kSentAtOnce, bytes - first)); };
-      check_mpi(MPI_Sendrecv((sent + first).raw, piece(sent_bytes), MPI_BYTE, to, 1, (received + first).raw,
-                             piece(received_bytes), MPI_BYTE, from, 1, ranks, MPI_STATUS_IGNORE),
+    for (int64_t first = 0; first < std::max(sent_bytes, received_bytes); first += kSentAtOnce) {
+      const auto piece = [&](int64_t bytes) {
+        return static_cast<int>(std::clamp(bytes - first, int64_t{0}, kSentAtOnce));
+      };
+      check_mpi(MPI_Sendrecv((sent + first).raw, piece(sent_bytes), MPI_BYTE, first < sent_bytes ? to : MPI_PROC_NULL,
+                             1, (received + first).raw, piece(received_bytes), MPI_BYTE,
+                             first < received_bytes ? from : MPI_PROC_NULL, 1, ranks, MPI_STATUS_IGNORE),
                 "exchanging parts of a tensor");
     }
   }
@@ -38,6 +41,15 @@ struct MpiCollectives::Peers {
     for (int step = 0; step < size; ++step) {
       exchange(call.input + (deals ? after(step) * bytes : 0), bytes, after(step), call.output + before(step) * bytes,
                bytes, before(step));
+    }
+  }
+
+  void deal_unevenly(const CollectiveCall& call) const {
+    for (int step = 0; step < size; ++step) {
+      const UnevenPart& to = call.parts[after(step)];
+      const UnevenPart& from = call.parts[before(step)];
+      exchange(call.input + to.sent_from, to.sent, after(step), call.output + from.received_at, from.received,
+               before(step));
     }
   }
 
@@ -110,7 +122,8 @@ void MpiCollectives::run(MPI_Comm ranks, const CollectiveCall& call) {
     case CollectiveKind::kAllReduce: return all_reduce(peers, call);
     case CollectiveKind::kReduceScatter: return reduce_scatter(peers, call);
     case CollectiveKind::kAllGather: return peers.collect(call, bytes, false);
-    case CollectiveKind::kAllToAll: return peers.collect(call, bytes / peers.size, true);
+    case CollectiveKind::kAllToAll:
+      return call.parts.empty() ? peers.collect(call, bytes / peers.size, true) : peers.deal_unevenly(call);
     case CollectiveKind::kPermute:
       return peers.exchange(call.input, bytes, call.destination, call.output, bytes, call.source);
   }

@@ -2,6 +2,7 @@
 #include <arrow/api.h>
 #include <arrow/io/file.h>
 #include <arrow/ipc/reader.h>
+#include <arrow/util/base64.h>
 #include <arrow/util/io_util.h>
 #include <parquet/arrow/reader.h>
 
@@ -112,8 +113,12 @@ class JsonWriter {
 
   void write_text(std::string_view text) { out_ += nlohmann::json(text).dump(); }
 
-  /// Some writers do not mark their text as that. Other bytes, such as an image's, become their number.
+  /// Some writers do not mark their text as that. Other bytes, but for an image's, become their number.
   void write_bytes(std::string_view bytes) {
+    if (bytes.starts_with(weft::kPngMagic) || bytes.starts_with(weft::kJpegMagic)) {
+      out_ += R"({"base64":")" + arrow::util::base64_encode(bytes) + R"("})";
+      return;
+    }
     try {
       write_text(bytes);
     } catch (const nlohmann::json::type_error&) {

@@ -3,10 +3,10 @@
 
     tests/bench/against_torch.py --python ENV/bin/python [--rounds 3] [--workloads llama-7m-long]
 
-All run in fp32 on the same two cores. ENV has PyTorch and Transformers. A round runs every contender once; each figure
-is the median over rounds of a run's median step. weft's time by op follows each workload. It also compares peak
-resident memory on one rank, weft's defaults with its best layout, and its FLOP/s with the cores' peak. The last line
-printed is JSON. It exits 1 if weft misses a target. gpu_speed.py is its counterpart for a GPU.
+All run on the same two cores, in fp32 or with --bf16 in that. ENV has PyTorch and Transformers. A round runs every
+contender once; each figure is the median over rounds of a run's median step. weft's time by op follows each workload.
+It also compares peak resident memory on one rank, weft's defaults with its best layout, and its FLOP/s with the cores'
+peak in fp32. The last line printed is JSON. It exits 1 if weft misses a target. gpu_speed.py does the same for a GPU.
 """
 
 import argparse
@@ -78,7 +78,7 @@ def run(*command: object) -> tuple[str, int]:
         return out.read(), usage.ru_maxrss // 1024
 
 
-def run_torch(python: str, work: Workload, steps: int, mode: str) -> Measure:
+def run_torch(python: str, work: Workload, steps: int, mode: str, *flags: str) -> Measure:
     is_distributed = mode in ("ddp", "fsdp")
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
     said, peak_mib = run(
@@ -96,6 +96,7 @@ def run_torch(python: str, work: Workload, steps: int, mode: str) -> Measure:
         steps,
         "--threads",
         1 if is_distributed else 2,
+        *flags,
     )
     return Measure(json.loads(said.splitlines()[-1])["tokens_per_second"], peak_mib)
 
@@ -136,8 +137,6 @@ def run_weft(work: Workload, steps: int, ranks: int, *flags: str, out: str = "",
             1e-4,
             "--train.device",
             "cpu",
-            "--train.precision",
-            "fp32",
             "--output.background",
             "false",
             "--output.dir",
@@ -158,10 +157,11 @@ def keep_to_two_cores() -> None:
 
 def compare(work: Workload, args: argparse.Namespace) -> dict:
     contenders: dict[str, Callable[[], Measure]] = {}
+    in_bf16 = ["--train.precision", "bf16"] * args.bf16
     for layout, mode in zip(WEFT_LAYOUTS, TORCH_MODES):  # alternating, so that a slow spell hits both
         ranks, flags = WEFT_LAYOUTS[layout]
-        contenders[f"weft {layout}"] = partial(run_weft, work, args.steps, ranks, *flags)
-        contenders[f"torch {mode}"] = partial(run_torch, args.python, work, args.steps, mode)
+        contenders[f"weft {layout}"] = partial(run_weft, work, args.steps, ranks, *flags, *in_bf16)
+        contenders[f"torch {mode}"] = partial(run_torch, args.python, work, args.steps, mode, *["--bf16"] * args.bf16)
     measures: dict[str, list[Measure]] = {name: [] for name in contenders}
     for _ in range(args.rounds):
         for name, measure in contenders.items():
@@ -173,7 +173,7 @@ def compare(work: Workload, args: argparse.Namespace) -> dict:
     )
     ratio = medians[weft] / medians[torch]
     print(f"{work.name} at {work.batch} x {work.seq_len}: {weft} is {ratio:.2f} times {torch}", flush=True)
-    profile = json.loads(run_weft(work, 0, 1, "--profile", "--json").said)["profile"]
+    profile = json.loads(run_weft(work, 0, 1, "--profile", "--json", *in_bf16).said)["profile"]
     for op in profile:
         rate = (op["flops"] or op["bytes"]) / max(op["seconds"], 1e-9) / 1e9
         share = op["seconds"] / sum(other["seconds"] for other in profile)
@@ -191,7 +191,7 @@ def compare(work: Workload, args: argparse.Namespace) -> dict:
         "defaults_over_best": round(defaults, 3),
         "peak_gflops": peak,
         "share_of_peak": round(flops / 1e9 / peak, 3),
-        "meets_targets": ratio >= args.target and memory <= 0.85 and defaults >= 0.9,
+        "meets_targets": ratio >= args.target and memory <= 0.8 and defaults >= 0.95,
     }
 
 
@@ -200,9 +200,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--python", default=sys.executable, help="an interpreter that has PyTorch and Transformers")
     parser.add_argument("--workloads", nargs="+", choices=known, default=list(known))
+    parser.add_argument("--bf16", action="store_true")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=5, help="timed steps in each run")
-    parser.add_argument("--target", type=float, default=1.3, help="the least ratio")
+    parser.add_argument("--target", type=float, default=1.5, help="the least ratio")
     args = parser.parse_args()
     keep_to_two_cores()
     random.seed(0)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time weft on one GPU beside torch_tuned.py, and judge it by its targets, which are for an H100 in bf16.
+"""Time weft on one GPU beside torch_tuned.py, and judge it by its targets, which are for an H100.
 
     tests/bench/gpu_speed.py [--no-torch] [--profile] [WORKLOAD...] [-- WEFT_FLAGS...]
 
@@ -33,6 +33,8 @@ class Workload:
     seq_len: int
     least_rate: int = 0  # tokens/s
     packs_like: str = ""  # the workload that its packed rows must keep up with; PyTorch does not run such a one
+    fp8_of: str = ""  # the same workload in bf16; PyTorch does not run such a one either
+    least_gain: float = 0  # over that
 
     @property
     def folder(self) -> Path:
@@ -48,6 +50,8 @@ WORKLOADS = {
     "small": Workload("llama-7m", 8, 8, 512),
     "llama-1b": Workload("llama3.2-1b", 32, 8, 2048),
     "llama-3b": Workload("llama3.2-3b", 16, 1, 4096),
+    "qwen-0.5b-fp8": Workload("qwen2.5-0.5b", 64, 16, 1024, least_rate=180_000, fp8_of="qwen-0.5b"),
+    "llama-3b-fp8": Workload("llama3.2-3b", 16, 1, 4096, fp8_of="llama-3b", least_gain=1.25),
 }
 
 
@@ -60,11 +64,25 @@ def weft_command(work: Workload, scratch: Path, steps: int) -> list[object]:
     else:
         lengths = [work.seq_len] * work.batch
     rows.write_text("".join(json.dumps({"input_ids": draws.choices(ids, k=length)}) + "\n" for length in lengths))
-    return [BIN / "weft-train", *flags({
-        "model.path": work.folder, "data.train": rows, "data.seq_len": work.seq_len,
-        "data.pack": "true" if work.packs_like else "false", "train.batch": work.batch,
-        "train.micro_batch": work.micro_batch, "train.steps": steps, "train.device": "cuda", "optimizer.lr": 1e-4,
-        "output.checkpoint_every": 0, "output.background": "false"})]
+    return [
+        BIN / "weft-train",
+        *flags(
+            {
+                "model.path": work.folder,
+                "data.train": rows,
+                "data.seq_len": work.seq_len,
+                "data.pack": "true" if work.packs_like else "false",
+                "train.batch": work.batch,
+                "train.micro_batch": work.micro_batch,
+                "train.steps": steps,
+                "train.device": "cuda",
+                "optimizer.lr": 1e-4,
+                "train.precision": "fp8" if work.fp8_of else "bf16",
+                "output.checkpoint_every": 0,
+                "output.background": "false",
+            }
+        ),
+    ]
 
 
 def time_weft(work: Workload, more_flags: list[str]) -> dict:
@@ -119,6 +137,9 @@ def verdicts(name: str, results: dict[str, dict]) -> Iterator[tuple[bool, str]]:
         unpacked = results[work.packs_like]["weft"]["tokens_per_second"]
         yield rate >= unpacked, (f"{rate / unpacked:.3f} times {work.packs_like}'s tokens/s, in rows that are "
                                  f"{own['weft']['filled']:.1%} full; target 1")
+    if work.least_gain and "weft" in results[work.fp8_of]:
+        gain = rate / results[work.fp8_of]["weft"]["tokens_per_second"]
+        yield gain >= work.least_gain, f"{gain:.3f} times {work.fp8_of}'s tokens/s; target {work.least_gain}"
     yield seconds < MOST_LAUNCH_SECONDS, f"{seconds:.1f} s to the first step's end; target under {MOST_LAUNCH_SECONDS}"
 
 
@@ -129,7 +150,7 @@ def measure(name: str, args: argparse.Namespace, more_flags: list[str]) -> dict:
         weft = found["weft"] = time_weft(work, more_flags)
         print(*(f"  {line}" for line in weft.pop("said")), sep="\n")
         print(f"  {weft['tokens_per_second']:,} tokens/s, {weft['step_ms']} ms a step, {weft['mib']:,} MiB", flush=True)
-        if not args.no_torch and not work.packs_like:
+        if not args.no_torch and not work.packs_like and not work.fp8_of:
             found["torch"] = time_torch(work)
         for line in profile(work, more_flags) if args.profile else []:
             print(f"    {line}")
@@ -148,7 +169,7 @@ def main() -> None:
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload {min(unknown)}; choose from {', '.join(WORKLOADS)}")
     asked = args.workloads or list(WORKLOADS)
-    needed = {*asked, *(WORKLOADS[name].packs_like for name in asked)}
+    needed = {*asked, *(WORKLOADS[name].packs_like or WORKLOADS[name].fp8_of for name in asked)}
     results: dict[str, dict] = {}
     for name in filter(needed.__contains__, WORKLOADS):
         results[name] = measure(name, args, sys.argv[end + 1:])

@@ -18,7 +18,7 @@ from against_torch import WORKLOADS, Measure, keep_to_two_cores, run_torch, run_
 
 WORK = WORKLOADS[0]
 ZERO_3 = ("--parallel.zero", "3")
-LEAST_SPEED, MOST_MEMORY = 1.4, 0.6  # against FSDP2
+LEAST_SPEED, MOST_MEMORY = 2, 0.6  # against FSDP2
 
 
 def check_resident(name: str, ranks: int, most_mib: int, *flags: str) -> dict:

@@ -18,15 +18,15 @@ from against_torch import BIN, run
 JOB = Path(__file__).resolve().parents[2] / "jobs" / "quickstart.toml"
 
 
-def train(optimizer: str, texts: Path) -> list[dict]:
+def train_quickstart(texts: Path, *flags: str) -> list[dict]:
     with tempfile.TemporaryDirectory() as out:
         data = ["--data.train", texts / "train.txt", "--data.eval", texts / "held-out.txt", "--eval.every", 25]
-        run(BIN / "weft-train", JOB, *data, "--optimizer.name", optimizer, "--output.dir", out)
+        run(BIN / "weft-train", JOB, *data, *flags, "--output.dir", out)
         return [json.loads(line) for line in (Path(out) / "metrics.jsonl").read_text().splitlines()]
 
 
 def main(texts: Path) -> int:
-    curves = {optimizer: train(optimizer, texts) for optimizer in ("adamw", "muon")}
+    curves = {optimizer: train_quickstart(texts, "--optimizer.name", optimizer) for optimizer in ("adamw", "muon")}
     for optimizer, rows in curves.items():
         seconds = statistics.median(row["step_seconds"] for row in rows)
         print(f"{optimizer}: held-out loss {rows[-1]['eval_loss']:.3f} after {len(rows)} steps of {seconds:.3f} s")

@@ -1,20 +1,24 @@
 #!/usr/bin/env python3
 """Hold weft-plan to its word: its predictions against real runs on two cores, and its own speed.
 
-    tests/bench/planning.py [--rounds 3] [--steps 3] [--only predictions|speed]
+    tests/bench/planning.py [--rounds 3] [--steps 3] [--only predictions|speed] [--quick]
 
-It probes the machine, and then runs each layout and the search's choice in turn. A layout's time is the median over
-rounds of a run's median step. The last line printed is JSON. It exits 1 if weft misses a target.
+It probes the machine, and then runs each layout and the search's choice in turn. With --quick, weft-plan measures the
+machine itself, anew before each run, since a shared machine's speed drifts within minutes. A layout's time is the
+median over rounds of a run's median step. The last line printed is JSON.
+It exits 1 if weft misses a target.
 """
 
 import argparse
 import json
 import os
 import random
+import shutil
 import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from against_torch import BIN, HERE, WORKLOADS, Workload, keep_to_two_cores, run, run_weft
@@ -25,12 +29,14 @@ LAYOUTS = {  # ranks, and flags
     "1 rank, recompute": (1, "--memory.recompute full --train.micro_batch 1"),
     "dp 2": (2, ""),
     "dp 2, ZeRO 3": (2, "--parallel.zero 3 --train.micro_batch 1"),
+    "cp 2": (2, "--parallel.cp 2"),
     "tp 2": (2, "--parallel.tp 2"),
     "tp 2, sequence": (2, "--parallel.tp 2 --parallel.sequence true"),
     "pp 2": (2, "--parallel.pp 2"),
     "pp 2, zb-v": (2, "--parallel.pp 2 --parallel.schedule zb-v"),
 }
 SEARCHED = {
+    "cp": "parallel.cp",
     "tp": "parallel.tp",
     "pp": "parallel.pp",
     "sequence": "parallel.sequence",
@@ -62,27 +68,28 @@ def plan(command: str, work: Workload, cluster: Path, ranks: int, flags: str) ->
     return json.loads(said)
 
 
-def compare(work: Workload, cluster: Path, rounds: int, steps: int) -> dict:
-    best = plan("search", work, cluster, 2, "")["plans"][0]
+def compare(work: Workload, profile: Callable[[], Path], rounds: int, steps: int) -> dict:
+    best = plan("search", work, profile(), 2, "")["plans"][0]
     chosen = " ".join(f"--{key} {str(best[name]).lower()}" for name, key in SEARCHED.items())
     layouts = LAYOUTS | {"chosen": (2, chosen)}
     seconds: dict[str, list[float]] = {name: [] for name in layouts}
-    resident = {}
+    ratios: dict[str, list[float]] = {name: [] for name in layouts}
+    mebibytes = {}
     for _ in range(rounds):
         for name, (ranks, flags) in layouts.items():
+            fit = plan("fit", work, profile(), ranks, flags)
             measure = run_weft(work, steps, ranks, *flags.split())
             seconds[name].append(work.batch * work.seq_len / measure.rate)
-            resident[name] = measure.peak_mib
+            ratios[name].append(fit["step_seconds"] / seconds[name][-1])
+            mebibytes[name] = measure.peak_mib, fit["peak_bytes"] / 2**20
     measured = {name: statistics.median(values) for name, values in seconds.items()}
     errors, spare = [], []
-    for name, (ranks, flags) in layouts.items():
-        fit = plan("fit", work, cluster, ranks, flags)
-        planned_mib = fit["peak_bytes"] / 2**20
-        errors.append(fit["step_seconds"] / measured[name] - 1)
-        spare.append(1.05 * planned_mib + 150 - resident[name])
+    for name, (resident, planned) in mebibytes.items():
+        errors.append(statistics.median(ratios[name]) - 1)
+        spare.append(1.05 * planned + 150 - resident)
         print(
             f"{work.name:11} {name:18} {measured[name]:7.3f} s, predicted {errors[-1]:+6.1%}; "
-            f"{resident[name]:5} MiB resident, {planned_mib:5.0f} planned",
+            f"{resident:5} MiB resident, {planned:5.0f} planned",
             flush=True,
         )
     print(f"{work.name:11} chose {chosen}")
@@ -93,26 +100,25 @@ def compare(work: Workload, cluster: Path, rounds: int, steps: int) -> dict:
     }
 
 
-def check_predictions(rounds: int, steps: int) -> dict:
+def measure_machine(folder: Path, is_quick: bool) -> Path:
+    if is_quick:
+        shutil.rmtree(folder / "weft", ignore_errors=True)
+        os.environ["XDG_CACHE_HOME"] = str(folder)
+        run(BIN / "weft-plan", "fit", "--model.path", WORKLOADS[0].model)
+        return next(folder.glob("weft/cpu-*.toml"))
+    as_root = ["--allow-run-as-root"] if os.geteuid() == 0 else []
+    launcher = ["mpirun", *as_root, "--oversubscribe", "--bind-to", "none", "-np", 2]
+    run(*launcher, BIN / "weft-probe", "--device", "cpu", "--output", folder / "cluster.toml")
+    return folder / "cluster.toml"
+
+
+def check_predictions(rounds: int, steps: int, is_quick: bool) -> dict:
     with tempfile.TemporaryDirectory() as folder:
-        cluster = Path(folder) / "cluster.toml"
         start = time.monotonic()
-        run(
-            "mpirun",
-            *(["--allow-run-as-root"] if os.geteuid() == 0 else []),
-            "--oversubscribe",
-            "--bind-to",
-            "none",
-            "-np",
-            2,
-            BIN / "weft-probe",
-            "--device",
-            "cpu",
-            "--output",
-            cluster,
-        )
+        cluster = measure_machine(Path(folder), is_quick)
         probe_seconds = time.monotonic() - start
-        results = [compare(work, cluster, rounds, steps) for work in WORKLOADS[:2]]
+        profile = (lambda: measure_machine(Path(folder), True)) if is_quick else (lambda: cluster)
+        results = [compare(work, profile, rounds, steps) for work in WORKLOADS[:2]]
     errors = [abs(error) for result in results for error in result["errors"]]
     found = {
         "probe_seconds": round(probe_seconds, 1),
@@ -124,7 +130,7 @@ def check_predictions(rounds: int, steps: int) -> dict:
     }
     return found | {
         "meets_targets": probe_seconds < 60
-        and found["median_error"] <= 0.1
+        and found["median_error"] <= 0.08
         and found["chosen_over_fastest"] <= 1.05
         and found["least_spare_mib"] >= 0
     }
@@ -166,6 +172,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=3, help="timed steps in each run")
     parser.add_argument("--only", choices=("predictions", "speed"))
+    parser.add_argument("--quick", action="store_true")
     args = parser.parse_args()
     keep_to_two_cores()
     random.seed(0)
@@ -173,7 +180,7 @@ def main() -> None:
     if args.only != "predictions":
         results["speed"] = check_speed()
     if args.only != "speed":
-        results["predictions"] = check_predictions(args.rounds, args.steps)
+        results["predictions"] = check_predictions(args.rounds, args.steps, args.quick)
     print(json.dumps(results))
     sys.exit(0 if all(result["meets_targets"] for result in results.values()) else 1)
 

@@ -1,19 +1,16 @@
 #!/usr/bin/env python3
 """Predict other trainers' published runs through weft-plan, and compare.
 
-    tests/bench/published_runs.py FILE [--fit]
+    tests/bench/published_runs.py FILE
 
-FILE is JSON with a list of `runs`; docs/performance.md names their fields. Each is planned as a weft job on the profile
-of its GPU, with the efficiencies that published_efficiencies.json gives its source and GPU. fp16 counts as bf16. --fit
-finds those efficiencies anew from FILE, and prints them. The last line printed is JSON, with errors as fractions. It
-exits 1 if the mean is over 0.08.
+FILE is JSON with a list of `runs`; docs/performance.md names their fields. Each is planned as a weft job on the shipped
+profile of its GPU, as that is. fp16 counts as bf16. The last line printed is JSON, with errors as fractions. It exits 1
+if the mean is over 0.08, or if fewer than nine runs in ten lie in their predicted ranges.
 """
 
 import argparse
 import json
-import math
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -25,29 +22,22 @@ HERE = Path(__file__).resolve().parent
 BIN = Path(os.environ.get("WEFT_BIN", HERE.parents[1] / "build" / "bin"))
 CLUSTERS = HERE.parents[1] / "jobs" / "clusters"
 MOST_MEAN_ERROR = 0.08
-FITTED = ("products", "attention", "bandwidth", "network")
-MOST_EFFICIENCY = 1.25  # the profiles assume about 80% of the data sheets' rates, which nothing exceeds
-
-Efficiencies = dict[str, float]
+LEAST_IN_RANGE = 0.9
 
 
-def group_of(run: dict) -> str:
-    """A card's memory does not change how well a trainer uses it."""
-    return f"{run['source']} {run['gpu'].split('-')[0]}"
-
-
-def profile_of(run: dict, efficiencies: Efficiencies) -> str:
+def profile_of(run: dict) -> str:
     gpu = run["gpu"].lower()
-    files = [file for name in (gpu, gpu.split("-")[0], gpu + "-80gb") if (file := CLUSTERS / f"{name}.toml").exists()]
-    if not files:
-        sys.exit(f"{run['id']}: jobs/clusters has no profile of the {run['gpu']}; add one")
-    text = re.sub(r"(?m)^ranks = 8$", f"ranks = {run.get('gpus_per_node', 8)}", files[0].read_text())
-    # Those trainers use tensor cores for heads of any width, where weft on an A100 would take its own, slow kernel.
-    text = text.replace("capability = 8.0", "capability = 9.0")
-    return text + "\n[efficiency]\n" + "".join(f"{key} = {value}\n" for key, value in efficiencies.items())
+    names = [name for name in (gpu, gpu.split("-")[0], gpu + "-80gb") if (CLUSTERS / f"{name}.toml").exists()]
+    if not names or run.get("gpus_per_node", 8) != 8:
+        sys.exit(f"{run['id']}: jobs/clusters has no profile of such nodes of the {run['gpu']}; add one")
+    return names[0]
 
 
 def config_of(run: dict) -> dict:
+    # Those trainers use tensor cores for heads of any width, where weft on an A100 would take its own, slow kernel.
+    # More heads of 128 channels have the same FLOPs.
+    if run["hidden"] // run["heads"] > 128 and run["kv_heads"] == run["heads"]:
+        run = run | dict.fromkeys(("heads", "kv_heads"), run["hidden"] // 128)
     config = {
         "vocab_size": run["vocab"],
         "hidden_size": run["hidden"],
@@ -88,10 +78,9 @@ def flags_of(run: dict) -> dict:
     return flags
 
 
-def predict(run: dict, efficiencies: Efficiencies) -> float:
+def predict(run: dict) -> dict:
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "config.json").write_text(json.dumps(config_of(run)))
-        (Path(folder) / "cluster.toml").write_text(profile_of(run, efficiencies))
         words = [f"--{key}={value}" for key, value in flags_of(run).items()]
         done = subprocess.run(
             [
@@ -102,7 +91,7 @@ def predict(run: dict, efficiencies: Efficiencies) -> float:
                 "--ranks",
                 str(run["gpus"]),
                 "--cluster",
-                f"{folder}/cluster.toml",
+                profile_of(run),
                 "--json",
                 *words,
             ],
@@ -111,51 +100,26 @@ def predict(run: dict, efficiencies: Efficiencies) -> float:
         )
     if done.returncode != 0:
         sys.exit(f"{run['id']}: {done.stderr.strip()}")
-    return json.loads(done.stdout)["step_seconds"]
-
-
-def errors_of(runs: list[dict], table: dict[str, Efficiencies]) -> list[float]:
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(lambda run: predict(run, table.get(group_of(run), {})) / run["step_seconds"] - 1, runs))
-
-
-def fit(runs: list[dict], start: Efficiencies) -> Efficiencies:
-    """Coordinate descent on the squared errors, with a pull towards 1 where the runs say little."""
-
-    def loss(own: Efficiencies) -> float:
-        errors = errors_of(runs, {group_of(runs[0]): own})
-        return sum(error**2 for error in errors) + 0.004 * sum(math.log(own[key]) ** 2 for key in FITTED)
-
-    best = dict.fromkeys(FITTED, 1.0) | start
-    least = loss(best)
-    for step in (1.25, 1.1, 1.04, 1.015):
-        moved = True
-        while moved:
-            moved = False
-            for key, factor in ((key, factor) for key in FITTED for factor in (step, 1 / step)):
-                trial = best | {key: min(MOST_EFFICIENCY, round(best[key] * factor, 3))}
-                if (own := loss(trial)) < least * 0.99:
-                    best, least, moved = trial, own, True
-    return best
+    return json.loads(done.stdout)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("file", type=Path)
-    parser.add_argument("--fit", action="store_true")
-    args = parser.parse_args()
-    runs = json.loads(args.file.read_text(encoding="utf-8-sig"))["runs"]
-    table = json.loads((HERE / "published_efficiencies.json").read_text())
-    for group in sorted({group_of(run) for run in runs}):
-        if args.fit:
-            table[group] = fit([run for run in runs if group_of(run) == group], table.get(group, {}))
-        print(f"{group}: {json.dumps(table[group]) if group in table else 'no efficiencies, so the plain profile'}")
-    errors = errors_of(runs, table)
-    for run, error in zip(runs, errors):
-        print(f"{run['id']:44} {run['step_seconds']:9.3f} s published, {error:+7.1%} predicted")
-    mean = statistics.mean(map(abs, errors))
-    print(json.dumps({"runs": len(runs), "mean_error": round(mean, 4), "worst_error": round(max(map(abs, errors)), 4)}))
-    sys.exit(0 if mean <= MOST_MEAN_ERROR else 1)
+    runs = json.loads(parser.parse_args().file.read_text(encoding="utf-8-sig"))["runs"]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        fits = list(pool.map(predict, runs))
+    errors, inside = [], []
+    for run, fit in zip(runs, fits):
+        low, high = fit["step_seconds_range"]
+        errors.append(fit["step_seconds"] / run["step_seconds"] - 1)
+        inside.append(low <= run["step_seconds"] <= high)
+        verdict = "" if inside[-1] else ", outside the range"
+        print(f"{run['id']:44} {run['step_seconds']:9.3f} s published, {errors[-1]:+7.1%} predicted{verdict}")
+    mean, worst = statistics.mean(map(abs, errors)), max(map(abs, errors))
+    figures = {"runs": len(runs), "mean_error": round(mean, 4), "worst_error": round(worst, 4), "in_range": sum(inside)}
+    print(json.dumps(figures))
+    sys.exit(0 if mean <= MOST_MEAN_ERROR and statistics.mean(inside) >= LEAST_IN_RANGE else 1)
 
 
 if __name__ == "__main__":

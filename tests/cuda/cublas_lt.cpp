@@ -26,6 +26,9 @@ struct cublasLtMatmulDescOpaque_t {
   void* auxiliary = nullptr;
   int64_t auxiliary_leading = 0;
   int32_t multiprocessors = 0;
+  const void* a_scales = nullptr;
+  const void* b_scales = nullptr;
+  int32_t a_scale_mode = 0, b_scale_mode = 0;
 };
 
 struct cublasLtMatmulPreferenceOpaque_t {
@@ -69,6 +72,47 @@ std::vector<float> read(const void* start, const Layout& layout, bool transposes
   return values;
 }
 
+float scale_of(const void* scales, int32_t mode, int64_t outer, int64_t outers, int64_t inner, int64_t depth) {
+  const auto* floats = static_cast<const float*>(scales);
+  const int64_t runs = weft::ceil_div(depth, 128);
+  if (mode == CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F) return floats[inner / 128 * outers + outer];
+  if (mode == CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F)
+    return floats[outer / 128 * weft::round_up(runs, 4) + inner / 128];
+  const int64_t tile = outer / 128 * runs + inner / 128;
+  const int exponent =
+      static_cast<const uint8_t*>(scales)[512 * tile + outer % 32 * 16 + outer % 128 / 32 * 4 + inner / 32 % 4];
+  return exponent == 255 ? NAN : std::ldexp(1.0F, exponent - 127);
+}
+
+/// The same for an operand in e4m3, each of whose columns is summed.
+std::vector<float> read_scaled(const void* start, const Layout& layout, bool transposes, const void* scales,
+                               int32_t mode) {
+  std::vector<float> values(layout.rows * layout.columns);
+  for (int64_t j = 0; j < layout.columns; ++j) {
+    for (int64_t i = 0; i < layout.rows; ++i) {
+      const int bits = static_cast<const uint8_t*>(start)[j * layout.leading + i];
+      const int exponent = (bits >> 3) & 15, fraction = bits & 7;
+      const float size = static_cast<float>((exponent == 0 ? 2 * fraction : 8 + fraction) << exponent) / 1024;
+      values[transposes ? i * layout.columns + j : j * layout.rows + i] =
+          ((bits & 127) == 127 ? NAN : (bits < 128 ? size : -size)) *
+          scale_of(scales, mode, j, layout.columns, i, layout.rows);
+    }
+  }
+  return values;
+}
+
+/// Hopper and Blackwell each take only their own kinds of scale.
+bool takes_fp8(const cublasLtMatmulDescOpaque_t& own, const Layout& a, const Layout& b, const Layout& d) {
+  const bool has_modes =
+      weft::emulation::has("blackwell")
+          ? own.a_scale_mode == CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0 && own.b_scale_mode == own.a_scale_mode
+          : own.a_scale_mode >= CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F &&
+                own.b_scale_mode == CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F;
+  return has_modes && own.a_scales != nullptr && own.b_scales != nullptr && own.transposes_a == CUBLAS_OP_T &&
+         own.transposes_b == CUBLAS_OP_N && a.leading % 16 == 0 && b.leading % 16 == 0 && d.rows % 4 == 0 &&
+         d.columns % 4 == 0 && d.leading * size_of(d.dtype) % 16 == 0;
+}
+
 bool shapes_agree(const cublasLtMatmulDescOpaque_t& operation, const Layout& a, const Layout& b, const Layout& c,
                   const Layout& d) {
   const bool flips_a = operation.transposes_a == CUBLAS_OP_T;
@@ -76,7 +120,7 @@ bool shapes_agree(const cublasLtMatmulDescOpaque_t& operation, const Layout& a, 
   return (flips_a ? a.columns : a.rows) == d.rows && (flips_b ? b.rows : b.columns) == d.columns &&
          (flips_a ? a.rows : a.columns) == (flips_b ? b.columns : b.rows) && c.rows == d.rows &&
          c.columns == d.columns && a.dtype == b.dtype && c.dtype == d.dtype &&
-         (d.dtype == a.dtype || d.dtype == weft::DType::kF32);
+         (d.dtype == a.dtype || d.dtype == weft::DType::kF32 || a.dtype == weft::DType::kFP8);
 }
 
 void write(const std::vector<float>& values, const Layout& layout, void* start) {
@@ -153,8 +197,8 @@ cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* operation, cublasC
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDataType_t type, uint64_t rows,
                                           uint64_t columns, int64_t leading) {
   if (leading < static_cast<int64_t>(rows)) return CUBLAS_STATUS_INVALID_VALUE;
-  return create(layout, type == CUDA_R_32F ? weft::DType::kF32 : weft::DType::kBF16, static_cast<int64_t>(rows),
-                static_cast<int64_t>(columns), leading);
+  return create(layout, std::array{weft::DType::kF32, weft::DType::kBF16, weft::DType::kFP8}.at(type),
+                static_cast<int64_t>(rows), static_cast<int64_t>(columns), leading);
 }
 
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t attribute,
@@ -163,6 +207,10 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t operation, cu
   if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER) return assign(operation->auxiliary, value, bytes);
   if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD) return assign(operation->auxiliary_leading, value, bytes);
   if (attribute == CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET) return assign(operation->multiprocessors, value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_A_SCALE_POINTER) return assign(operation->a_scales, value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_B_SCALE_POINTER) return assign(operation->b_scales, value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_A_SCALE_MODE) return assign(operation->a_scale_mode, value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_B_SCALE_MODE) return assign(operation->b_scale_mode, value, bytes);
   if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE) return assign(operation->epilogue, value, bytes);
   return assign(attribute == CUBLASLT_MATMUL_DESC_TRANSA ? operation->transposes_a : operation->transposes_b, value,
                 bytes);
@@ -183,6 +231,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cubla
                                               cublasLtMatmulHeuristicResult_t* results, int* found) {
   if (!shapes_agree(*operation, *a, *b, *c, *d)) return CUBLAS_STATUS_INVALID_VALUE;
   if (operation->auxiliary != nullptr && operation->auxiliary_leading % 8 != 0) return CUBLAS_STATUS_INVALID_VALUE;
+  if (a->dtype == weft::DType::kFP8 && !takes_fp8(*operation, *a, *b, *d)) return CUBLAS_STATUS_NOT_SUPPORTED;
   // It may decline any product.
   *found = operation->epilogue != CUBLASLT_EPILOGUE_DEFAULT && d->rows % 2 == 1 ? 0 : std::min(wanted, 3);
   for (int place = 0; place < *found; ++place) {
@@ -204,18 +253,23 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
       !is_aligned(d, needed[3]) || !is_aligned(workspace, 256) || workspace_bytes < algorithm->workspace) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  if (*static_cast<const float*>(alpha) != 1) return CUBLAS_STATUS_NOT_SUPPORTED;
   weft::emulation::enqueue(
       stream, [=, own = *operation, left = *a_layout, right = *b_layout, added = *c_layout, out = *d_layout,
-               adds = *static_cast<const float*>(beta) != 0, hours = hours_of(*operation, *algorithm)] {
+               scale = *static_cast<const float*>(alpha), adds = *static_cast<const float*>(beta) != 0,
+               hours = hours_of(*operation, *algorithm)] {
         std::memset(workspace, 0xff, workspace_bytes);
-        std::vector<float> rows = read(a, left, own.transposes_a == CUBLAS_OP_T);
-        const std::vector<float> columns = read(b, right, own.transposes_b == CUBLAS_OP_T);
+        const bool is_fp8 = left.dtype == weft::DType::kFP8;
+        const int32_t b_mode = weft::emulation::has("wrong-scales") ? own.a_scale_mode : own.b_scale_mode;
+        std::vector<float> rows = is_fp8 ? read_scaled(a, left, true, own.a_scales, own.a_scale_mode)
+                                         : read(a, left, own.transposes_a == CUBLAS_OP_T);
+        const std::vector<float> columns = is_fp8 ? read_scaled(b, right, false, own.b_scales, b_mode)
+                                                  : read(b, right, own.transposes_b == CUBLAS_OP_T);
         if (weft::emulation::has("tf32")) {
           for (float& value : rows) value = std::bit_cast<float>(std::bit_cast<uint32_t>(value) & 0xffffe000U);
         }
         std::vector<float> sums(out.rows * out.columns);
         add_product(rows.data(), columns.data(), out.rows, out.columns, std::ssize(rows) / out.rows, sums.data());
+        for (float& sum : sums) sum *= scale;
         if (adds) std::ranges::transform(sums, read(c, added, false), sums.begin(), std::plus());
         apply_epilogue(own, rows, columns, out, sums);
         write(sums, out, d);

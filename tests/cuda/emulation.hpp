@@ -15,7 +15,10 @@ namespace weft::emulation {
 ///   no-gpu       they see none
 ///   no-waits     cudaStreamWaitEvent does nothing
 ///   tf32         fp32 products round their operands as TF32 does
+///   ampere, blackwell  the card is one of those, and not Hopper
+///   wrong-scales  products in fp8 read the left operand's scales as they do the right one's
 ///   wrong-cudnn  what stands in for cuDNN scales the scores wrongly
+///   wrong-cutlass  what stands in for CUTLASS doubles its products
 ///   sockets      NCCL's log says that it took sockets
 ///   link-fails   after a few collectives a group stalls, all its ranks log a warning, and its rank 1 has an error
 ///   link-stalls  the same without the error

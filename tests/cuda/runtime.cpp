@@ -198,7 +198,11 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  *properties = {"emulated GPU", {{static_cast<char>(device)}}, 9, 0, kMultiprocessors};
+  *properties = {"emulated GPU",
+                 {{static_cast<char>(device)}},
+                 has("ampere") ? 8 : (has("blackwell") ? 10 : 9),
+                 0,
+                 kMultiprocessors};
   return cudaSuccess;
 }
 

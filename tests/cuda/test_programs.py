@@ -35,6 +35,18 @@ class OnTheEmulatedGpu(ProgramTest):
         self.assert_curves_close("mixed", self.curve("cpu"))
         self.assertAlmostEqual(self.metrics("mixed")[-1]["eval_loss"], self.metrics("cpu")[-1]["eval_loss"], 4)
 
+    def test_packed_pairs_choices_and_an_adapters_dropout_are_the_cpus(self):
+        questions = [{"prompt": "a" * size, "choices": [" b", " c d"], "label": size % 2} for size in range(1, 6)]
+        (self.dir / "questions.jsonl").write_text("\n".join(map(json.dumps, questions)))
+        job = {"model_path": self.random_model("dpo", vocab_size=128, initializer_range=0.2),
+               "data_eval": "questions.jsonl", "lora_rank": 2}
+        for case, more in [("dpo", {"data_pack": True}), ("llama", {"lora_dropout": 0.3})]:
+            self.on_gpu(f"{case}-cpu", case=case, train_device="cpu", **job, **more)
+            self.on_gpu(case, case=case, tp=2, **job, **more)
+            self.assert_curves_close(case, self.curve(f"{case}-cpu"))
+            for key in ("eval_loss", "eval_accuracy_norm"):
+                self.assertAlmostEqual(self.metrics(case)[-1][key], self.metrics(f"{case}-cpu")[-1][key], 4)
+
     def test_auto_measures_the_gpus_and_their_links_and_then_trains(self):
         command = [*mpirun(2), BIN / "weft-train", CASES / "llama" / "job.toml", "--auto", "--output.dir", "run"]
         said = self.run_command(*command, "--train.steps", 1, env=os.environ | {"WEFT_EMULATION": "late"}).stdout

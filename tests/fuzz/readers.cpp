@@ -8,6 +8,7 @@
 #include "data/dataset.hpp"
 #include "data/token_file.hpp"
 #include "hf/safetensors.hpp"
+#include "image/pixels.hpp"
 #include "job/read.hpp"
 #include "mesh/notation.hpp"
 #include "model/model.hpp"
@@ -62,6 +63,11 @@ void read_template(std::string_view bytes, const Path& /*folder*/) {
   }
 }
 
+void read_image(std::string_view bytes, const Path& folder) {
+  static const Preprocessor kSmall(read_preprocessor_config(folder, 5, 7), true);
+  static_cast<void>(pixels_of({"image", "", std::string(bytes)}, kSmall, Augmentation::kCropAndFlip, bytes.size()));
+}
+
 void read_spec(std::string_view bytes, const Path& /*folder*/) {
   const Mesh mesh = Mesh::for_training(2, 3, 2);
   static_cast<void>(parse_spec(std::string(bytes), mesh));
@@ -81,6 +87,7 @@ const std::map<std::string, Reader>& readers() {
        [](std::string_view bytes, const Path& folder) { read_rows(written(folder / "rows.csv", bytes), "classify"); }},
       {"tokenizer", read_tokenizer},
       {"template", read_template},
+      {"image", read_image},
       {"spec", read_spec},
       {"policy",
        [](std::string_view bytes, const Path& folder) { parse_policy(std::string(bytes), folder / "policy.toml"); }},

@@ -36,6 +36,11 @@ LAYOUTS = {
     "tp": Layout("llama", 2, {"parallel.tp": 2}),
     "pp": Layout("gpt2", 2, {"parallel.pp": 2, "train.micro_batch": 2}),
     "zero3": Layout("llama", 2, {"parallel.zero": 3}),
+    "dpo-lora-zero3": Layout("dpo-lora", 2, {"parallel.zero": 3}),
+    "cp": Layout("mistral", 2, {"parallel.cp": 2}),
+    "tp-pieces": Layout("llama", 2, {"parallel.tp": 2, "parallel.sequence": "true", "parallel.overlap_pieces": 2}),
+    "ep-gather": Layout("mixtral", 2, {"parallel.ep": 2}),
+    "ep-all-to-all": Layout("deepseek-v3", 2, {"parallel.ep": 2, "parallel.dispatch": "all-to-all"}),
     "zero3-pp-bf16": Layout("llama", 4, {"parallel.zero": 3, "parallel.pp": 2, "parallel.schedule": "zb-h1",
                                          "train.micro_batch": 1, "train.precision": "bf16"}),
 }

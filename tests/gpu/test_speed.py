@@ -33,6 +33,10 @@ class Speed(unittest.TestCase):
         self.assertEqual(judged("packed", weft(999), {"llama-135m": weft(1000)}), [False, True])
         self.assertLess(list(WORKLOADS).index("llama-135m"), list(WORKLOADS).index("packed"))
 
+    def test_fp8_is_held_to_bf16(self) -> None:
+        self.assertEqual(judged("llama-3b-fp8", weft(1250), {"llama-3b": weft(1000)}), [True, True])
+        self.assertEqual(judged("llama-3b-fp8", weft(1249), {"llama-3b": weft(1000)}), [False, True])
+
     def test_a_failed_run_is_a_miss(self) -> None:
         self.assertEqual(judged("small", {"failed": "weft's"}), [False])
         self.assertEqual(judged("small", weft(1000) | {"failed": "PyTorch's"}), [False, True])

@@ -9,10 +9,10 @@ SKIPPED = 77
 
 def main(module: str) -> int:
     peer = os.environ.pop("WEFT_PEER_PYTHON", None)
-    if module == "test_peers" and peer:
+    if module.endswith("_peers") and peer:
         os.execv(peer, [peer, "-B", "-m", "unittest", "-v", module])
-    if module == "test_peers":
-        print("skipped: set WEFT_PEER_PYTHON to a Python with PyTorch, Transformers, h5py and TensorBoard")
+    if module.endswith("_peers"):
+        print("skipped: set WEFT_PEER_PYTHON to a Python with the packages that docs/building.md lists")
         return SKIPPED
     result = unittest.main(module, argv=[module, "-v"], exit=False).result
     return SKIPPED if len(result.skipped) == result.testsRun else int(not result.wasSuccessful())

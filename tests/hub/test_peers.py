@@ -1,7 +1,6 @@
 """weft beside Transformers, tokenizers and TensorBoard themselves. WEFT_PEER_PYTHON must have all three."""
 
 import json
-import os
 import re
 import sys
 import warnings
@@ -12,9 +11,10 @@ import torch
 import transformers
 from published import BERT, CHATS, PROSE, T5, TOKENIZER_FILES, download, mixed_text
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from walk_through import code_in, run_commands
 
 sys.path.append(str(Path(__file__).parents[1] / "mpi"))
-from harness import BIN, ROOT, ProgramTest, flags
+from harness import ProgramTest, flags
 
 LLAMA3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
@@ -79,6 +79,10 @@ class Peers(ProgramTest):
         kinds = {
             "llama3": byte_level(LLAMA3_WORDS, ignore_merges=True),
             "qwen": byte_level(LLAMA3_WORDS.replace("{1,3}", ""), tk.normalizers.NFC()),
+            "bloom": byte_level(r" ?[^(\s|[.,!?…。，、।۔،])]+"),
+            "gemma": with_byte_fallback(
+                tk.normalizers.Replace(" ", "▁"), tk.pre_tokenizers.Split(" ", "merged_with_previous")
+            ),
             "llama2": with_byte_fallback(marks, None),
             "mistral": with_byte_fallback(None, tk.pre_tokenizers.Metaspace(prepend_scheme="first", split=False)),
             "unigram": unigram(tk.normalizers.NFKC(), tk.pre_tokenizers.Metaspace()),
@@ -124,6 +128,11 @@ class Peers(ProgramTest):
             ),
             ("llama", fallback, {"tokenizer_class": "PreTrainedTokenizerFast", "legacy": False}, {}),
             ("llama", fallback, {"legacy": False}, {"added_tokens.json": {"<note>": 700}}),
+            ("phi3", fallback, {"tokenizer_class": "LlamaTokenizer", "legacy": False}, {}),
+            ("gemma2", fallback, {"tokenizer_class": "GemmaTokenizer", "bos_token": "<s>", "eos_token": "</s>"}, {}),
+            ("cohere", of_bytes, {"tokenizer_class": "CohereTokenizer"} | ends, {}),
+            ("bloom", of_bytes, {"tokenizer_class": "BloomTokenizerFast"} | ends, {}),
+            ("opt", plain, ends, {}),
             ("mistral", fallback, {"tokenizer_class": "LlamaTokenizer", "legacy": False}, {}),
             ("llama", of_bytes, {"added_tokens_decoder": listed | note, "additional_special_tokens": ["<warp>"]}, {}),
             ("llama", of_bytes, {"pad_token": "<warp>"}, {"special_tokens_map.json": {"pad_token": "<note>"}}),
@@ -238,15 +247,11 @@ class Peers(ProgramTest):
 
     def test_the_walk_through_as_written(self):
         download("distilbert/distilgpt2")
-        page = (ROOT / "docs" / "fine-tuning.md").read_text().partition("## Prompts")[0]
-        script = "\n".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
-        path = os.pathsep.join([str(BIN), os.environ["PATH"], str(Path(sys.executable).parent)])
-        environment = os.environ | {"PATH": path, "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-        done = self.run_command("bash", "-ec", script, env=environment, timeout=500)
-        before, after = map(float, re.findall(r"^loss (\S+)", done.stdout, re.MULTILINE))
+        said = run_commands(self, "All the weights")
+        before, after = map(float, re.findall(r"^loss (\S+)", said, re.MULTILINE))
         self.assertLess(after, before - 0.2)
         self.load(transformers.AutoModelForCausalLM, "tuned")
-        check = self.run_command(sys.executable, "-c", re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+        check = self.run_command(sys.executable, "-c", code_in("All the weights", "python"))
         print(f"held-out loss {before} to {after}; in Transformers {check.stdout}")
         self.assertAlmostEqual(float(check.stdout), after, delta=1e-4)
         events = EventAccumulator(str(self.dir / "runs" / "tuned" / "tensorboard")).Reload().Scalars("loss")

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from published import BERT, CHATS, GPT2, PROMPT, SMOL, T5, TOKENIZER_FILES, XLMR, download, mixed_text
+from walk_through import run_commands
 
 sys.path.append(str(Path(__file__).parents[1] / "mpi"))
 from harness import ProgramTest, flags
@@ -36,6 +37,14 @@ class Published(ProgramTest):
         if "greedy" in expected:
             done = self.program("weft-sample", model, "--prompt", PROMPT, "--tokens", 30, "--temperature", 0)
             self.assertEqual(done.stdout, expected["greedy"] + "\n")
+
+    def test_the_walk_through_of_an_adapter_and_preferences(self):
+        download(SMOL)
+        self.assertIn("\nBy my loom, muslin needs a steady hand.\n", run_commands(self, "An adapter on chats"))
+        self.assertGreater(self.metrics("runs/careful")[-1]["reward_margin"], 0.01)
+        self.assertEqual(
+            json.loads((self.dir / "careful" / "adapter_config.json").read_text())["base_model_name_or_path"], SMOL
+        )
 
     def test_gpt2(self):
         self.check(GPT2)

@@ -105,7 +105,7 @@ TEST_F(LayerFiles, AMistakeIsRefusedWithItsLine) {
   EXPECT_THAT(with_layer("type = 'mlp'\nshare = 'words'"), HasSubstr("has none of the same names"));
   EXPECT_THAT(with_layer("type = 'attention'\nheads = 3"),
               HasSubstr("model.toml:9: heads must divide the input's width, 8"));
-  EXPECT_THAT(with_layer("type = 'attention'\nheads = 2\nrope = { rope_type = 'yarn' }"),
+  EXPECT_THAT(with_layer("type = 'attention'\nheads = 2\nrope = { rope_type = 'spiral' }"),
               HasSubstr("model.toml:10: rope is wrong: rope_parameters.rope_type"));
   EXPECT_THAT(with_layer("type = 'attention'\nheads = 2\nrope = { theta = 5 }"),
               HasSubstr("the nearest is rope_theta"));

@@ -15,7 +15,7 @@ std::string refusal(const std::string& family, const std::string& entry) {
 }
 
 std::vector<float> frequencies(const std::string& config) {
-  return rotary_frequencies(Config(config, "config.json"), 6);
+  return read_rotary(Config(config, "config.json"), 6).frequencies(1);
 }
 
 TEST(Families, DefaultConfigsHaveThePublishedSizes) {
@@ -25,16 +25,37 @@ TEST(Families, DefaultConfigsHaveThePublishedSizes) {
   EXPECT_EQ(planned(R"({"model_type": "bert"})", 1).parameter_count(), 109'514'298);
 }
 
+TEST(Rotary, DynamicAndLongRopeGoByTheContextsLength) {
+  const auto rotary = [](const std::string& scaling) {
+    return read_rotary(Config(R"({"rope_theta": 1000, "max_position_embeddings": 64, "rope_scaling": )" + scaling + "}",
+                              "config.json"),
+                       6);
+  };
+  const auto near = [](const std::vector<float>& expected) {
+    return testing::Pointwise(testing::FloatNear(1e-7F), expected);
+  };
+  const Rotary dynamic = rotary(R"({"type": "dynamic", "factor": 3})");
+  EXPECT_THAT(dynamic.frequencies(64), near({1, 0.1F, 0.01F}));
+  EXPECT_THAT(dynamic.frequencies(128), near({1, 0.05F, 0.0025F}));  // the base is 8 times as high
+  const Rotary listed = rotary(R"({"type": "longrope", "original_max_position_embeddings": 16,
+      "short_factor": [1, 1, 2], "long_factor": [1, 4, 10]})");
+  EXPECT_THAT(listed.frequencies(16), near({1, 0.1F, 0.005F}));
+  EXPECT_THAT(listed.frequencies(17), near({1, 0.025F, 0.001F}));
+  EXPECT_FLOAT_EQ(listed.magnitude, std::sqrt(1.5F));
+}
+
 TEST(Families, WhatChangesTheMathematicsIsRefusedByName) {
-  EXPECT_THAT(refusal("t5", R"("a": 1)"),
-              HasSubstr(R"(model_type = "t5" is not supported; weft has bert, gpt2, llama, mistral,)"));
+  EXPECT_THAT(refusal("mamba", R"("a": 1)"),
+              HasSubstr(R"(model_type = "mamba" is not supported; weft has bert, bloom, cohere,)"));
   EXPECT_THAT(refusal("gpt2", R"("add_cross_attention": true)"),
               HasSubstr("config.json:2: add_cross_attention = true"));
   EXPECT_THAT(refusal("gpt2", R"("activation_function": "mish")"), HasSubstr("activation_function"));
-  EXPECT_THAT(refusal("gpt2", R"("architectures": ["GPT2ForSequenceClassification"])"), HasSubstr("architectures"));
+  EXPECT_THAT(refusal("gpt2", R"("architectures": ["GPT2ForTokenClassification"])"), HasSubstr("architectures"));
   EXPECT_THAT(refusal("gpt2", R"("n_head": 7)"), HasSubstr("n_head = 7 must divide"));
   EXPECT_THAT(refusal("gpt2", R"("n_layer": 1e9)"), HasSubstr("from 1 to 4,096"));
-  EXPECT_THAT(refusal("llama", R"("rope_scaling": {"type": "yarn"})"), HasSubstr(R"(rope_scaling.type = "yarn")"));
+  EXPECT_THAT(refusal("llama", R"("rope_scaling": {"type": "spiral"})"), HasSubstr(R"(rope_scaling.type = "spiral")"));
+  EXPECT_THAT(refusal("llama", R"("rope_scaling": {"type": "longrope", "short_factor": [1, 2]})"),
+              HasSubstr("short_factor = [1,2] must be a list of 64 positive numbers"));
   EXPECT_THAT(refusal("llama", R"("rope_parameters": {"rope_type": "linear"})"), HasSubstr("factor is missing"));
   EXPECT_THAT(refusal("llama", R"("partial_rotary_factor": 0.5, "rope_scaling": {"type": "linear", "factor": 2})"),
               HasSubstr("partial_rotary_factor = 0.5"));
@@ -47,7 +68,6 @@ TEST(Families, WhatChangesTheMathematicsIsRefusedByName) {
   EXPECT_THAT(refusal("bert", R"("position_embedding_type": "relative_key")"), HasSubstr("position_embedding_type"));
   EXPECT_THAT(refusal("bert", R"("is_decoder": true)"), HasSubstr("is_decoder = true"));
   const std::string classifier = R"("architectures": ["BertForSequenceClassification"], )";
-  EXPECT_THAT(refusal("bert", classifier + R"("num_labels": 1)"), HasSubstr("regression"));
   EXPECT_THAT(refusal("bert", classifier + R"("problem_type": "multi_label_classification")"),
               HasSubstr("problem_type"));
 }

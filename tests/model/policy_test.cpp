@@ -127,11 +127,12 @@ TEST_F(Policies, ABlocksTrafficIsMegatrons) {
       EXPECT_EQ(plain.counts, (Counts{{"forward all_reduce", 2}, {"backward all_reduce", 2}}));
       EXPECT_EQ(split.counts, (Counts{{"forward all_gather", 2},
                                       {"forward reduce_scatter", 2},
-                                      {"backward all_gather", 2},
+                                      {"backward all_gather", 4},
                                       {"backward reduce_scatter", 2}}));
       const double two_all_reduces = 2 * 2 * (16 * 32 * 4.0) * (tp - 1) / tp;
       EXPECT_THAT(plain.bytes, ::testing::Each(two_all_reduces));
-      EXPECT_THAT(split.bytes, ::testing::Each(two_all_reduces));
+      // The backward pass gathers the two products' inputs again.
+      EXPECT_THAT(split.bytes, ::testing::ElementsAre(two_all_reduces, 1.5 * two_all_reduces));
     }
   }
 }

@@ -34,6 +34,28 @@ class Encoders(ProgramTest):
         done = self.program("weft-sample", "run", "--prompt-ids", "1", status=2)
         self.assert_one_message(done, "does not write text")
 
+    def test_a_decoder_learns_classes_or_scores_from_its_last_token(self):
+        rows = self.sentences(200, 0)
+        job = {
+            "case": "gpt2",
+            "data_train": self.write_rows("train.jsonl", rows),
+            "train_steps": 60,
+            "optimizer_lr": 0.003,
+            "data_eval": self.write_rows("eval.jsonl", self.sentences(9, 1)),
+            "optimizer_eps": 1e-8,
+            "model_path": self.random_model("gpt2", vocab_size=100),
+        }
+        self.train("classes", train_objective="classify", **job)
+        self.assertEqual(self.metrics("classes")[-1]["eval_accuracy"], 1)
+        self.train("scores", train_objective="regress", **job)
+        self.program("weft-train", "scores/job.toml", "--eval-only")
+        for line in map(json.loads, (self.dir / "scores" / "predictions.jsonl").read_text().splitlines()):
+            self.assertAlmostEqual(line["prediction"], line["label"], delta=0.3)
+        config = json.loads((self.exported("scores").parent / "config.json").read_text())
+        self.assertEqual(
+            (config["architectures"], config["problem_type"]), (["GPT2ForSequenceClassification"], "regression")
+        )
+
     def test_accuracy_is_the_same_in_every_layout(self):
         job = {"case": "bert-classify", "data_eval": CASES / "bert-classify" / "train.jsonl"}
         self.train("alone", **job)

@@ -71,6 +71,34 @@ class Forecasts(ProgramTest):
             )
         self.assertIn("weft has not run on this hardware", fit["basis"])
 
+    def test_a_shipped_profile_goes_by_its_name(self):
+        by_name, by_file = (self.plan("fit", JOB, "--cluster", cluster) for cluster in ("h100", H100))
+        self.assertEqual(by_name, by_file)
+        low, high = by_name["step_seconds_range"]
+        self.assertTrue(low < by_name["step_seconds"] < high)
+        done = self.program("weft-plan", "fit", JOB, "--cluster", "h1000", status=2)
+        self.assert_one_message(done, "h1000", "a100-80gb", "weft-probe")
+
+    def test_a_length_that_needs_the_data_is_asked_for(self):
+        job = ["--model.path", CASES / "llama" / "model", "--cluster", "h100", "--data.seq_len", 32, "--train.batch", 4]
+        by_tokens = self.plan("fit", *job, "--train.tokens", 128_000)
+        self.assertAlmostEqual(by_tokens["days"] * 86400, 1000 * by_tokens["step_seconds"])
+        for data in ([], ["--data.train", "elsewhere.jsonl"]):
+            self.assertIsNone(self.plan("fit", *job, *data, "--train.epochs", 2)["days"])
+        done = self.program("weft-plan", "slurm", *job, "--train.epochs", 2, status=2)
+        self.assert_one_message(done, "train.epochs", "--max-time")
+        self.assertIn(
+            "--time=0-05:00:00",
+            self.program("weft-plan", "slurm", *job, "--train.epochs", 2, "--max-time", "5h").stdout,
+        )
+
+    def test_a_million_tokens_fit_and_the_plan_says_what_it_recomputes(self):
+        job = [ROOT / "jobs" / "llama3-8b-long.toml", "--ranks", 64, "--cluster", "h100"]
+        fit = self.plan("fit", *job)
+        self.assertTrue(fit["fits"])
+        self.assertIn("norm", next(own for own in fit["recomputed"] if own["layers"] == "block.*.mlp")["ops"])
+        self.assertRegex(self.program("weft-plan", "fit", *job).stdout, r"recomputes +norm.* in \d+ of block\.\*\.")
+
     def test_the_best_job_runs_as_it_is_from_anywhere(self):
         self.train("alone", case="llama")
         (self.dir / "plans").mkdir()

@@ -1,6 +1,7 @@
 """An installed weft, away from the checkout. WEFT_TEST_FETCH=1 also builds it anew through FetchContent."""
 
 import os
+import re
 import shutil
 import unittest
 from pathlib import Path
@@ -42,7 +43,7 @@ class Installed(ProgramTest):
             *flags(data_train="a.h5", output_dir="run"),
         ).stdout
         self.assertIn(str(prefix / "bin"), script)
-        self.assertNotIn(str(ROOT), script)
+        self.assertNotRegex(script, rf"(?<![\w/]){re.escape(str(ROOT))}/")
         self.assertTrue((prefix / "bin" / "weft-slurm.sh").exists())
         self.builds_example(jobs / "custom-layer", f"-DCMAKE_PREFIX_PATH={prefix}")
 

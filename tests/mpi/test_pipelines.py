@@ -70,7 +70,7 @@ class Pipelines(ProgramTest):
         first = {e["name"]: e for e in reversed(events) if e["pid"] in (0, 2)}
         self.assertLess(first["0F0"]["ts"], first["1W6"]["ts"])
         inside = [e["name"] for e in events if e["pid"] == 2 and e["cat"] == "op"
-                  and first["1W6"]["ts"] <= e["ts"] < first["1W6"]["ts"] + first["1W6"]["dur"]]
+                  and first["1W0"]["ts"] <= e["ts"] < first["1W0"]["ts"] + first["1W0"]["dur"]]
         self.assertIn("product", inside)
 
     def test_weft_plan_partitions_weights_and_jobs(self):

@@ -162,7 +162,7 @@ class Objectives(RowsTest):
             (["positive", "negative", "positive."], '"positive." is nearly "positive"'),
             (["good", "bad", "NA"], "rows.jsonl:3: the label NA may be a class"),
             ([-1, 0, 1], "the label -1 may be a class"),
-            ([4, 3.8, 1], "rows.jsonl:2: the label 3.8 is a score, which asks for the objective regress"),
+            ([4, 3.8, 1], "rows.jsonl:2: the label 3.8 is a score; set train.objective = regress"),
             (["red", "blue", "red|blue"], "is several labels"),
             (range(100, 4000, 100), "regress"),
         ]:

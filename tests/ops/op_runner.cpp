@@ -86,7 +86,7 @@ OpResult interpret(Device& device, const Target& target, Graph graph, const std:
   held[seed] = tensors.make(graph.values[seed].type, incoming);
   Plan one_stage;
   one_stage.stage_of_unit.resize(graph.layer_of_unit.size());
-  graph = fuse_rotations(differentiate(std::move(graph), seed), one_stage);
+  if (!incoming.empty()) graph = fuse_rotations(differentiate(std::move(graph), seed), one_stage);
   verify(graph);
 
   OpResult result{{}, std::vector<Numbers>(inputs.size()), {}};
@@ -136,8 +136,11 @@ OpResult compile_and_run(Device& device, const Target& target, const OpCase& row
     arena.read({pp_rank.offset_of(shard.gradient)}, DType::kF32, 0, gradient);
     result.gradients[std::stoi(shard.parameter.name)].assign(gradient.begin(), gradient.end());
   }
-  for (const Instruction& instruction : pp_rank.stages[0].backward)
-    result.kernels.insert(std::get<Compute>(instruction).op->name());
+  for (const InstructionList* list : {&pp_rank.stages[0].forward, &pp_rank.stages[0].backward}) {
+    for (const Instruction& instruction : *list) {
+      if (const auto* compute = std::get_if<Compute>(&instruction)) result.kernels.insert(compute->op->name());
+    }
+  }
   return result;
 }
 
@@ -167,8 +170,8 @@ Numbers random_numbers(uint64_t key, int64_t count) {
 Tensor Tensors::make(const TensorType& type, const Numbers& values) {
   std::vector<std::byte> bytes(type.bytes(), std::byte{0xff});
   if (type.dtype == DType::kI32) {
-    std::memcpy(bytes.data(), std::vector<int32_t>(values.begin(), values.end()).data(),
-                values.size() * sizeof(int32_t));
+    const std::vector<int32_t> integers(values.begin(), values.end());
+    std::ranges::copy(std::as_bytes(std::span(integers)), bytes.begin());
   } else {
     from_floats(type.dtype, std::vector<float>(values.begin(), values.end()).data(), std::ssize(values), bytes.data());
   }
@@ -191,6 +194,8 @@ Numbers Tensors::read(const Tensor& tensor) const {
   std::vector<std::byte> bytes(count * size_of(tensor.type.dtype));
   device_.download(Stream::kCompute, bytes, tensor.address);
   device_.synchronize(Stream::kCompute);
+  const auto* integers = reinterpret_cast<const int32_t*>(bytes.data());
+  if (tensor.type.dtype == DType::kI32) return {integers, integers + count};
   std::vector<float> values(count);
   to_floats(tensor.type.dtype, bytes.data(), count, values.data());
   Numbers own;
@@ -248,7 +253,7 @@ OpResult run_case(Device& device, const Target& target, const OpCase& row, DType
                   const std::vector<Numbers>& inputs, const Numbers& incoming) {
   const Graph graph = graph_of(row, precision);
   return row.is_compiled ? compile_and_run(device, target, row, graph, inputs, incoming.at(0))
-                         : interpret(device, target, graph, inputs, incoming);
+                         : interpret(device, target, graph, inputs, row.has_gradient ? incoming : Numbers{});
 }
 
 }  // namespace weft::test

@@ -1,36 +1,25 @@
 #include "tests/ops/op_table.hpp"
 
+#include <bit>
 #include <cmath>
 #include <numbers>
 
-#include "base/random.hpp"
 #include "graph/ops/activation.hpp"
 #include "graph/ops/add.hpp"
-#include "graph/ops/attention.hpp"
 #include "graph/ops/bias.hpp"
 #include "graph/ops/dropout.hpp"
 #include "graph/ops/embedding.hpp"
 #include "graph/ops/loss.hpp"
 #include "graph/ops/norm.hpp"
+#include "graph/ops/preference.hpp"
 #include "graph/ops/product.hpp"
+#include "graph/ops/reorder.hpp"
 #include "graph/ops/rope.hpp"
+#include "graph/ops/soft_cap.hpp"
+#include "graph/ops/squared_error.hpp"
 
 namespace weft::test {
 namespace {
-
-constexpr uint64_t kSite = 5;
-
-template <class ConcreteOp>
-auto just(const ConcreteOp& op) {
-  return [op](Builder& builder, const Values& inputs) { return builder.emit(op, inputs); };
-}
-
-int64_t whole(double value) { return static_cast<int64_t>(value); }
-
-double dropout_factor(uint64_t key, int64_t counter, float probability) {
-  const bool dropped = static_cast<int32_t>(draw32(key, counter) >> 8) < drop_threshold(probability);
-  return dropped ? 0 : 1 / (1 - static_cast<double>(probability));
-}
 
 OpCase add_case(const char* name, const Shape& second, decltype(OpCase::emit) emit) {
   return {fmt::format("{}_{}", name, second.back()), {{{40, 30, second.back()}}, {second}}, std::move(emit), [](In in) {
@@ -38,16 +27,16 @@ OpCase add_case(const char* name, const Shape& second, decltype(OpCase::emit) em
           }};
 }
 
-OpCase product_case(bool flip_lhs, bool flip_rhs, int64_t m, int64_t n, int64_t k) {
+OpCase product_case(bool flip_lhs, bool flip_rhs, int64_t m, int64_t n, int64_t k, float scale = 1) {
   return {fmt::format("product_{}{}_{}x{}x{}", flip_lhs ? 'T' : 'N', flip_rhs ? 'T' : 'N', m, n, k),
           {{flip_lhs ? Shape{k, m} : Shape{m, k}}, {flip_rhs ? Shape{n, k} : Shape{k, n}}},
-          just(Product(flip_lhs ? "km" : "mk", flip_rhs ? "nk" : "kn", "mn")),
+          just(Product(flip_lhs ? "km" : "mk", flip_rhs ? "nk" : "kn", "mn").scaled(scale)),
           [=](In in) {
             return tabulate(m * n, [&](int64_t at) {
-              return sum(k, [&](int64_t i) {
-                return in[0][flip_lhs ? i * m + at / n : at / n * k + i] *
-                       in[1][flip_rhs ? at % n * k + i : i * n + at % n];
-              });
+              return scale * sum(k, [&](int64_t i) {
+                       return in[0][flip_lhs ? i * m + at / n : at / n * k + i] *
+                              in[1][flip_rhs ? at % n * k + i : i * n + at % n];
+                     });
             });
           }};
 }
@@ -63,17 +52,20 @@ OpCase embedding_case(int64_t width) {
 
 OpCase norm_case(NormKind kind, int64_t width) {
   const bool is_layer = kind == NormKind::kLayer;
+  const bool centres = is_layer || kind == NormKind::kCentred;
+  const char* name = std::array{"layer", "rms", "centred", "from_one"}.at(static_cast<size_t>(kind));
   std::vector<OpInput> inputs{{{3, width < 1000 ? 150 : 3, width}}, {{width}}};
   if (is_layer) inputs.push_back({{width}});
-  return {fmt::format("{}_norm_{}", is_layer ? "layer" : "rms", width), inputs, just(Norm(kind, 0.01)), [=](In in) {
+  return {fmt::format("{}_norm_{}", name, width), inputs, just(Norm(kind, 0.01)), [=](In in) {
             Numbers out;
             for (const double* x = in[0].data(); x < in[0].data() + in[0].size(); x += width) {
               const auto n = static_cast<double>(width);
-              const double mean = is_layer ? sum(width, [&](int64_t i) { return x[i]; }) / n : 0;
+              const double mean = centres ? sum(width, [&](int64_t i) { return x[i]; }) / n : 0;
               const double deviation =
                   std::sqrt(sum(width, [&](int64_t i) { return std::pow(x[i] - mean, 2); }) / n + 0.01);
               for (int64_t i = 0; i < width; ++i)
-                out.push_back((x[i] - mean) / deviation * in[1][i] + (is_layer ? in[2][i] : 0));
+                out.push_back((x[i] - mean) / deviation * (in[1][i] + (kind == NormKind::kRmsFromOne ? 1 : 0)) +
+                              (is_layer ? in[2][i] : 0));
             }
             return out;
           }};
@@ -146,67 +138,45 @@ OpCase dropout_case(int64_t width) {
           }};
 }
 
-struct AttentionSize {
-  int64_t length, kv_heads, group, width;
-  float dropout;
-  bool packed = true;
-  AttentionMask mask = {};
-};
-
-/// Appends the output of one query, counted over [batch, seq, kv_heads, group].
-void attend(In in, const AttentionSize& size, int64_t query, Numbers& out) {
-  const int64_t token = query / (size.kv_heads * size.group);
-  const int64_t kv_head = query / size.group % size.kv_heads;
-  const int64_t start = token - token % size.length;
-  const auto key_at = [&](int64_t other) { return (other * size.kv_heads + kv_head) * size.width; };
-  const uint64_t row_key = dropout_key(kSeed, kStep, kSite, whole(in[4][token / size.length]));
-  const uint64_t key = fold(fold(fold(row_key, kv_head), query % size.group), token - start);
-  Numbers mixed(size.width);
-  double total = 0;
-  for (int64_t other = start; other < (size.mask.is_causal ? token + 1 : start + size.length); ++other) {
-    if (in[3][token] == 0 || in[3][other] != in[3][token]) continue;
-    if (size.mask.window > 0 && token - other >= size.mask.window) continue;
-    const double score =
-        sum(size.width, [&](int64_t d) { return in[0][query * size.width + d] * in[1][key_at(other) + d]; });
-    const double weight = std::exp(0.25 * score);
-    const double kept = weight * dropout_factor(key, other - start, size.dropout);
-    total += weight;
-    for (int64_t d = 0; d < size.width; ++d) mixed[d] += kept * in[2][key_at(other) + d];
-  }
-  for (const double value : mixed) out.push_back(total > 0 ? value / total : 0);
-}
-
-/// The first row is one document. The second is two, if packed, and then padding, and the third is all padding.
-OpCase attention_case(AttentionSize size) {
-  const Numbers segments = tabulate(3 * size.length, [&](int64_t i) {
-    const int64_t tenth = 10 * i / size.length;
-    return tenth < 14 ? 1 : 2 * static_cast<int>(size.packed && tenth < 18);
-  });
-  const Shape keys{3, size.length, size.kv_heads, size.width};
-  const Shape queries{3, size.length, size.kv_heads, size.group, size.width};
-  return {fmt::format("attention_{}x{}x{}x{}{}{}{}", size.length, size.kv_heads, size.group, size.width,
-                      size.dropout > 0 ? "_dropout" : "", size.mask.is_causal ? "" : "_both_ways",
-                      size.mask.window > 0 ? "_window" : ""),
-          {{queries}, {keys}, {keys}, {{3, size.length}, segments}, {{3}, {6, 2, 7}}},
-          just(Attention({0.25F, size.dropout, kSite, size.packed, size.mask})),
-          [=](In in) {
-            Numbers out;
-            for (int64_t query = 0; query < std::ssize(in[0]) / size.width; ++query) attend(in, size, query, out);
-            return out;
+OpCase dropout_of_heads_case() {
+  return {"dropout_of_heads", {{{2, 50, 3, 2, 8}}, {{2}, {4, 9}}}, just(Dropout(0.3, kSite)), [=](In in) {
+            return tabulate(std::ssize(in[0]), [&](int64_t i) {
+              const uint64_t row_key = dropout_key(kSeed, kStep, kSite, whole(in[1][i / 2400]));
+              return in[0][i] *
+                     dropout_factor(fold(fold(fold(row_key, i / 48 % 50), i / 16 % 3), i / 8 % 2), i % 8, 0.3F);
+            });
           }};
 }
 
+/// Three ranks have pieces of two tokens.
+OpCase reorder_case(int64_t width, bool to_places) {
+  const auto reference = [=](In in) {
+    constexpr std::array<int64_t, 12> kPositions{0, 1, 10, 11, 2, 3, 8, 9, 4, 5, 6, 7};
+    Numbers out(in[0].size());
+    for (int64_t place = 0; place < std::ssize(out); ++place) {
+      const int64_t position = place + (kPositions.at(place / width % 12) - place / width % 12) * width;
+      out[to_places ? place : position] = in[0][to_places ? position : place];
+    }
+    return out;
+  };
+  return {
+      fmt::format("reorder_{}", width), {{{2, 12, width}}}, just(Reorder({3, 2}, to_places)), reference, false, false};
+}
+
 /// The weight has 9 rows of padding, and a third of the tokens have no target.
-OpCase loss_case(int64_t classes) {
+OpCase loss_case(int64_t classes, float cap = 0) {
   const Numbers ids = tabulate(50, [](int64_t i) { return i; });
   const Numbers targets = tabulate(50, [&](int64_t i) { return i % 3 == 0 ? kNoTarget : i * 97 % classes; });
   const auto emit = [=](Builder& builder, const Values& in) {
-    return builder.emit(HeadLoss(classes), {builder.emit(Embedding(), {in[0], in[2]}), in[1], in[3], in[4]});
+    HeadLoss loss(classes);
+    loss.cap = cap;
+    return builder.emit(loss, {builder.emit(Embedding(), {in[0], in[2]}), in[1], in[3], in[4]});
   };
   const auto reference = [=](In in) {
     return Numbers{sum(50, [&](int64_t token) {
       const auto logit = [&](int64_t id) {
-        return in[4][id] + sum(6, [&](int64_t d) { return in[0][token * 6 + d] * in[1][id * 6 + d]; });
+        const double plain = in[4][id] + sum(6, [&](int64_t d) { return in[0][token * 6 + d] * in[1][id * 6 + d]; });
+        return cap > 0 ? cap * std::tanh(plain / cap) : plain;
       };
       if (in[3][token] == kNoTarget) return 0.0;
       return std::log(sum(classes, [&](int64_t id) { return std::exp(logit(id)); })) - logit(whole(in[3][token]));
@@ -223,10 +193,81 @@ OpCase loss_case(int64_t classes) {
           true};
 }
 
+OpCase soft_cap_case(int64_t width) {
+  return {fmt::format("soft_cap_{}", width), {{{2, 30, width}}}, just(SoftCap(0.8F)), [](In in) {
+            return tabulate(std::ssize(in[0]), [&](int64_t i) { return 0.8 * std::tanh(in[0][i] / 0.8); });
+          }};
+}
+
+/// A third of the tokens have no score.
+OpCase squared_error_case() {
+  const auto score = [](int64_t token) { return static_cast<float>(token % 5) / 2 - 1; };
+  const Numbers targets =
+      tabulate(50, [&](int64_t i) { return i % 3 == 0 ? kNoTarget : std::bit_cast<int32_t>(score(i)); });
+  const auto emit = [](Builder& builder, const Values& in) {
+    return builder.emit(SquaredError(), {builder.emit(Embedding(), {in[0], in[1]}), in[2]});
+  };
+  const auto reference = [=](In in) {
+    return Numbers{
+        sum(50, [&](int64_t token) { return token % 3 == 0 ? 0 : std::pow(in[0][token] - score(token), 2); })};
+  };
+  return {"squared_error",
+          {{{50, 1}},
+           {{2, 25}, tabulate(50, [](int64_t i) { return i; })},
+           {{2, 25}, targets, DType::kI32, batch::kTargets}},
+          emit,
+          reference,
+          true};
+}
+
+/// The first row packs two pairs, the next two hold one between them, and the last is padding. The reference gives
+/// every target the same loss.
+OpCase preference_case() {
+  constexpr int64_t kLength = 40, kTokens = 4 * kLength, kClasses = 11;
+  constexpr double kBeta = 0.3;
+  const Numbers segments = tabulate(kTokens, [](int64_t i) {
+    const int64_t row = i / kLength;
+    return row == 3 || i % kLength >= 36 ? 0 : (row == 0 ? 1 + i / 9 : row);
+  });
+  const Numbers targets =
+      tabulate(kTokens, [&](int64_t i) { return i % 3 == 0 || segments[i] == 0 ? kNoTarget : i * 97 % kClasses; });
+  const auto emit = [](LayerBuilder& builder, const Values& in) {
+    const ValueId losses = builder.emit(HeadLoss(kClasses, false, 0, true),
+                                        {builder.emit(Embedding(), {in[0], in[2]}), in[1], in[3], in[5]});
+    const ValueId before = builder.constant({"reference", {4, kLength}, [] { return std::vector<float>(kTokens, 2); }});
+    return builder.emit(PreferenceLoss(kBeta), {in[4], losses, before});
+  };
+  const auto reference = [](In in) {
+    std::array<double, 3> margins{};
+    for (int64_t token = 0; token < kTokens; ++token) {
+      const auto logit = [&](int64_t id) {
+        return in[5][id] + sum(6, [&](int64_t d) { return in[0][token * 6 + d] * in[1][id * 6 + d]; });
+      };
+      const int64_t segment = whole(in[4][token]);
+      if (segment == 0) continue;
+      const double loss =
+          in[3][token] == kNoTarget
+              ? 0
+              : std::log(sum(kClasses, [&](int64_t id) { return std::exp(logit(id)); })) - logit(whole(in[3][token]));
+      margins.at(token < kLength ? (segment - 1) / 2 : 2) += kBeta * (segment % 2 == 1 ? 2 - loss : loss - 2);
+    }
+    return Numbers{sum(3, [&](int64_t pair) { return std::log1p(std::exp(-margins.at(pair))); })};
+  };
+  return {"preference_loss",
+          {{{kTokens, 6}},
+           {{kClasses + 5, 6}},
+           {{4, kLength}, tabulate(kTokens, [](int64_t i) { return i; })},
+           {{4, kLength}, targets, DType::kI32, batch::kTargets},
+           {{4, kLength}, segments, DType::kI32, batch::kSegments},
+           {{kClasses + 5}}},
+          emit,
+          reference,
+          true};
+}
+
 }  // namespace
 
-// Widths that are multiples of 8 take the GPU's 16-byte paths, and attention with such heads goes to cuDNN: if it is
-// packed, with multiples of 16.
+// Widths that are multiples of 8 take the GPU's 16-byte paths.
 std::vector<OpCase> op_table() {
   std::vector<OpCase> table{
       add_case("add", {40, 30, 37}, just(Add())),
@@ -237,6 +278,7 @@ std::vector<OpCase> op_table() {
       product_case(false, true, 1030, 5, 3),
       product_case(true, false, 3, 5, 1030),
       product_case(true, true, 1, 1030, 7),
+      product_case(false, true, 70, 48, 16, 0.625F),
       embedding_case(37),
       embedding_case(40),
       norm_case(NormKind::kLayer, 5),
@@ -244,6 +286,11 @@ std::vector<OpCase> op_table() {
       norm_case(NormKind::kRms, 83),
       norm_case(NormKind::kRms, 64),
       norm_case(NormKind::kLayer, 4104),
+      norm_case(NormKind::kCentred, 40),
+      norm_case(NormKind::kRmsFromOne, 40),
+      soft_cap_case(37),
+      soft_cap_case(40),
+      squared_error_case(),
       rope_case(6),
       rope_case(40),
       rope_case(32),
@@ -253,21 +300,14 @@ std::vector<OpCase> op_table() {
       normed_rope_case(256),
       dropout_case(37),
       dropout_case(40),
-      attention_case({1, 1, 1, 2, 0}),
-      attention_case({64, 2, 1, 32, 0}),
-      attention_case({70, 1, 3, 16, 0}),
-      attention_case({66, 1, 1, 16, 0, true, {.is_causal = false}}),
-      attention_case({200, 1, 3, 10, 0}),
-      attention_case({131, 2, 2, 36, 0.2F}),
-      attention_case({136, 1, 2, 64, 0, false}),
-      attention_case({70, 1, 1, 72, 0, false}),
-      attention_case({200, 1, 1, 6, 0.2F, true, {.is_causal = false}}),
-      attention_case({72, 1, 2, 16, 0, false, {.is_causal = false}}),
-      attention_case({200, 1, 1, 6, 0, true, {.window = 70}}),
-      attention_case({136, 1, 1, 16, 0, false, {.window = 3}}),
+      dropout_of_heads_case(),
+      reorder_case(8, false),
+      reorder_case(3, true),
       loss_case(11),
+      loss_case(13, 1.5F),
       loss_case(2101),
       loss_case(2103),
+      preference_case(),
   };
   for (const auto kind : {ActivationKind::kGeluTanh, ActivationKind::kGeluErf, ActivationKind::kRelu,
                           ActivationKind::kSilu, ActivationKind::kTanh}) {
@@ -275,7 +315,11 @@ std::vector<OpCase> op_table() {
       for (const int64_t length : {11001, 1000}) table.push_back(activation_case(kind, gated, length));
     }
   }
+  std::ranges::move(attention_rows(), std::back_inserter(table));
+  std::ranges::move(image_op_rows(), std::back_inserter(table));
   std::ranges::move(general_op_rows(), std::back_inserter(table));
+  std::ranges::move(cached_attention_rows(), std::back_inserter(table));
+  std::ranges::move(expert_rows(), std::back_inserter(table));
   return table;
 }
 

@@ -6,10 +6,15 @@
 #include <numeric>
 
 #include "graph/ops/add.hpp"
+#include "graph/ops/batch_norm.hpp"
+#include "graph/ops/dispatch.hpp"
+#include "graph/ops/fp8.hpp"
 #include "graph/ops/loss.hpp"
 #include "graph/ops/norm.hpp"
 #include "graph/ops/product.hpp"
 #include "graph/ops/rearrange.hpp"
+#include "graph/ops/router.hpp"
+#include "graph/ops/row_sums.hpp"
 #include "graph/ops/sum_squares.hpp"
 #include "kernels/cpu/cpu_device.hpp"
 #include "optimizer/adamw.hpp"
@@ -45,7 +50,7 @@ struct Expected {
   [[nodiscard]] std::vector<Probe> probes(const OpCase& row) const {
     std::vector<Probe> all;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (!row.inputs[i].fixed.empty()) continue;
+      if (!row.has_gradient || !row.inputs[i].fixed.empty()) continue;
       for (const int key : {100, 101}) all.push_back({i, random_numbers(key, std::ssize(inputs[i]))});
       for (const size_t at : {size_t{0}, inputs[i].size() - 1})
         all.emplace_back(Probe{i, Numbers(inputs[i].size())}).direction[at] = 1;
@@ -138,14 +143,32 @@ TEST(Kernels, EachHasARowInTheTable) {
   const auto device = make_cpu_device(kTestThreads);
   // These have no gradient, or only the compiler makes them. They are tested below, and in the other files of this
   // folder.
-  std::set<std::string_view> covered{AdamW::kName,         LogitHits::kName,      LogitStats::kName,
-                                     Rearrange::kName,     SumSquares::kName,     MuonMomentum::kName,
-                                     MuonNormalize::kName, MuonPolynomial::kName, MuonStep::kName};
+  std::set<std::string_view> covered{
+      AdamW::kName,        LogitHits::kName,     LogitStats::kName,     Rearrange::kName,       SumSquares::kName,
+      MuonMomentum::kName, MuonNormalize::kName, MuonPolynomial::kName, MuonStep::kName,        RowSums::kName,
+      Rebalance::kName,    RoundBounds::kName,   LabelArrivals::kName,  FollowStatistic::kName, Quantize::kName,
+      PackFp8::kName,      Fp8Product::kName};
   for (const OpCase& row : op_table()) {
     const Expected expected(row);
     covered.merge(run_case(*device, {kTestThreads}, row, DType::kF32, expected.inputs, expected.incoming).kernels);
   }
   EXPECT_THAT(cpu_kernel_names(), ::testing::UnorderedElementsAreArray(covered));
+}
+
+TEST(Kernels, RunningStatisticsFollowTheGroupsOfAStepWithAFiniteGradient) {
+  const auto device = make_tested_device();
+  for (const auto& [squares, expected] : {std::pair{1.0, Numbers{1.2, 5}}, {std::nan(""), {1, 5}}}) {
+    Tensors tensors(*device);
+    const Tensor running = tensors.make({DType::kF32, {2}}, {1, 5});
+    tensors.launch(
+        {std::make_shared<FollowStatistic>(1),
+         {running, tensors.make({DType::kF64, {3, 2}}, {9, 9, 6, 0, 2, 0}), tensors.make({DType::kF64, {}}, {squares})},
+         {running},
+         {{}},
+         {},
+         {}});
+    EXPECT_THAT(tensors.read(running), Pointwise(DoubleNear(1e-6), expected));
+  }
 }
 
 TEST(Kernels, AProductAddsItsFusedBias) {
@@ -236,6 +259,20 @@ TEST(Kernels, LogitHitsCountsTheFirstHighestOfTheRealClasses) {
                     {}});
     EXPECT_THAT(tensors.read(hits), ElementsAre(12));
   }
+}
+
+TEST(Kernels, RowSumsGoToEachRowsPlaceInTheStep) {
+  const auto device = make_tested_device();
+  Tensors tensors(*device);
+  const Tensor sums = tensors.make({DType::kF64, {4}}, {10, 20, 30, 40});
+  tensors.launch({std::make_shared<RowSums>(4),
+                  {tensors.make({DType::kF32, {3, 50}}, tabulate(150, [](int64_t i) { return i; })),
+                   tensors.make({DType::kI32, {3}}, {2, kNone, 0})},
+                  {sums},
+                  {sums},
+                  {},
+                  {}});
+  EXPECT_THAT(tensors.read(sums), ElementsAre(10 + 6225, 20, 30 + 1225, 40));
 }
 
 TEST(Kernels, SumSquaresAddsItsShareToTheTotal) {

@@ -56,6 +56,38 @@ TEST(Search, FindsWhatTryingEveryLayoutFinds) {
   }
 }
 
+TEST(Search, SharesALongRowAndKeepsZeroWithinNodesOfASlowNetwork) {
+  const Job long_row = job_with({{"data.seq_len", {"262144"}}, {"train.batch", {"1"}}});
+  EXPECT_GT(search(long_row, 32, shipped("h100")).plans.at(0).job.parallel.cp, 1);
+
+  Cluster slow = shipped("h100");
+  slow.network.back().link.beta *= 50;
+  const Job sharded = job_with({{"data.seq_len", {"1024"}},
+                                {"train.batch", {"512"}},
+                                {"train.micro_batch", {"1"}},
+                                {"parallel.zero", {"3"}},
+                                {"parallel.tp", {"1"}},
+                                {"parallel.pp", {"1"}}});
+  EXPECT_EQ(search(sharded, 32, slow).plans.at(0).job.parallel.zero_group, 8);
+}
+
+TEST(Search, TakesLessTrafficOverASliverOfTime) {
+  Cluster cluster = shipped("h100");
+  cluster.interference = 0;
+  const FlagValues job{{"data.seq_len", {"4096"}},
+                       {"train.batch", {"512"}},
+                       {"train.micro_batch", {"4"}},
+                       {"parallel.tp", {"1"}},
+                       {"parallel.pp", {"1"}}};
+  // Here ZeRO 3 hides all of its traffic, but has it in every microbatch.
+  const FoundPlan best = search(job_with(job), 8, cluster).plans.at(0);
+  FlagValues sharded = job;
+  sharded["parallel.zero"] = {"3"};
+  const Forecast other = search(job_with(sharded), 8, cluster).plans.at(0).forecast;
+  EXPECT_NEAR(other.step_seconds() / best.forecast.step_seconds(), 1, 0.005);
+  EXPECT_LT(best.forecast.mean.traffic, other.mean.traffic / 4);
+}
+
 TEST(Search, KeepsWhatIsPinnedAndWritesAJobThatPlansTheSame) {
   const Cluster cluster = shipped("h100");
   for (const FlagValues& pins : std::vector<FlagValues>{

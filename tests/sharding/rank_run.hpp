@@ -29,7 +29,7 @@ class RankRun {
 
   /// The first leaves a tenth of its clipped gradients in the first moments.
   StepTotals step(int64_t number) {
-    fill_batch(executor_, *job_.model.task.objective, kRows, [&](int64_t place) {
+    fill_batch(executor_, job_.model.task, kRows, [&](int64_t place) {
       Row row;
       for (int64_t at = 0; at < kLength - place; ++at) {
         const uint64_t bits = fold(fold(number, place), at);

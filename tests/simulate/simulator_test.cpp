@@ -1,6 +1,8 @@
+#include <numeric>
 #include <random>
 
 #include "pipeline/schedule.hpp"
+#include "simulate/chunk_stream.hpp"
 #include "tests/clusters.hpp"
 #include "tests/planned.hpp"
 
@@ -65,6 +67,50 @@ TEST(Simulator, ExposesTensorTrafficAndHidesWhatMayOverlap) {
   EXPECT_NEAR(blocking.mean.in_chunks, 6 * half * kBeta, half * kBeta / 2);  // two microbatches, each moved thrice
   EXPECT_LT(beside.mean.in_chunks, blocking.mean.in_chunks / 5);
   EXPECT_NEAR(beside.mean.compute, blocking.mean.compute, 1e-9);
+}
+
+TEST(Simulator, HidesMostOfALargeModelsTensorTrafficAtAPrice) {
+  const auto on_h100s = [](const char* overlap) {
+    FlagValues flags = layout(8, 1, 4);
+    flags["data.seq_len"] = {"8192"};
+    flags.insert({{"parallel.sequence", {"true"}}, {"parallel.overlap", {overlap}}});
+    return forecast(planned(R"({"model_type": "llama", "hidden_size": 8192, "intermediate_size": 28672,
+        "num_hidden_layers": 20, "num_attention_heads": 64, "num_key_value_heads": 8})",
+                            8, flags, DeviceKind::kCuda),
+                    shipped("h100"));
+  };
+  const Forecast plain = on_h100s("false");
+  const Forecast overlapped = on_h100s("true");
+  EXPECT_GT(plain.mean.in_passes / plain.step_seconds(), 0.2);
+  EXPECT_LT(overlapped.mean.in_passes / overlapped.step_seconds(), 0.1);
+  EXPECT_LT(plain.mean.slowdown, overlapped.mean.slowdown / 100);
+  EXPECT_NEAR(overlapped.mean.slowdown, 0.15 * (overlapped.mean.traffic - overlapped.mean.in_passes),
+              overlapped.mean.slowdown / 10);
+}
+
+TEST(Simulator, GivesARingALatencyForEachHop) {
+  const Cluster cluster = shipped("h100");
+  std::vector<int> ranks(256);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  const Reach reach = CostModel(cluster, DType::kBF16, 256, 1).reach_of(ranks);
+  const double passing = reach.ring_beta * 255 * 1e6;
+  EXPECT_THAT(reach.seconds(CollectiveKind::kAllGather, 1e6) - passing,
+              testing::AllOf(testing::Gt(6e-4), testing::Lt(1.5e-3)));
+  EXPECT_LT(reach.seconds(CollectiveKind::kAllReduce, 8),
+            reach.seconds(CollectiveKind::kAllGather, 8) / 2);  // by a tree
+}
+
+TEST(Simulator, DelaysTwoTransfersOnlyWhereTheyShareALink) {
+  const Cluster cluster = shipped("h100");
+  const CostModel costs(cluster, DType::kBF16, 16, 1);
+  const Reach between_nodes = costs.reach_of({0, 8});
+  ChunkStream chunks;
+  chunks.add(0, 0, 4, between_nodes);
+  chunks.add(1, 4, 1, between_nodes);
+  EXPECT_EQ(chunks.share_with(1, 2, costs.reach_of({0, 1})), 0);
+  EXPECT_EQ(chunks.share_with(1, 2, between_nodes), 2);
+  EXPECT_EQ(chunks.finish(0), 6);
+  EXPECT_EQ(chunks.finish(1), 7);
 }
 
 TEST(Simulator, NamesRecomputationAndFillerRowsAsLimits) {

@@ -24,7 +24,7 @@ TEST(Profiles, AreRefusedWithTheLineAndTheKey) {
            {"kind = \"cuda\"", "kind = \"tpu\"", "kind must be"},
            {"kind = \"cuda\"", "kind = \"cpu\"", "share their node's"},
            {"[[256,", "[[1e8,", "ascending"},
-           {"beta = 2.7e-12", "beta = nan", "beta must be a number"},
+           {"beta = 3.4e-12", "beta = nan", "beta must be a number"},
            {"Gb/s a GPU\"", "\"\nranks = 12", "multiple"},
            {"overlap = 1", "overlap = 2", "from 0 to 1"}}) {
     std::string text = good;

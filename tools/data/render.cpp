@@ -50,28 +50,39 @@ void render_command(const Arguments& arguments) {
   const ModelTokenizer& tokenizer = *limits.coding->tokenizer();
   const int64_t wanted = arguments.count("rows", INT64_MAX, 1, INT64_MAX);
   const bool in_colour = wants_colour(isatty(STDOUT_FILENO) == 1);
+  RowLimits of_pairs = limits;
+  of_pairs.task.objective = &objective_named("dpo");
+  of_pairs.takes_choices = true;
   ExampleEncoder encoder(limits);
+  ExampleEncoder pair_encoder(of_pairs);
   std::vector<std::string> objects;  // a refusal must leave no half of the JSON
   int64_t shown = 0;
+  bool has_printed = false;
+  const auto print = [&](const std::string& place, const Row& row, const std::optional<EncodedChat>& chat) {
+    const auto is_target = transformed(row.targets, [](int32_t target) { return target != kNoTarget; });
+    const MarkedText marked =
+        chat ? MarkedText{chat->text, chat->targets} : decode_marked(row.tokens, is_target, &tokenizer);
+    if (arguments.has("json")) return objects.push_back(dump_json(to_json(row, marked)));
+    fmt::print("{}{}: {}, {}\n{}\n", std::exchange(has_printed, true) ? "\n" : "", place,
+               counted(std::ssize(row.tokens), "token"), counted(std::ranges::count(is_target, true), "target"),
+               for_display(marked, in_colour));
+  };
   const auto show = [&](const Record& record) {
     bool was_cut = false;
     const bool has_ids = !record.source.empty() && record.has("input_ids");
+    if (!has_ids && (is_pair(record) || is_multiple_choice(record))) {
+      const std::vector<Row> sequences = sequences_of(pair_encoder.row(record, was_cut));
+      for (size_t i = 0; i < sequences.size(); ++i) {
+        const std::string part = is_pair(record) ? (i == 0 ? "chosen" : "rejected") : fmt::format("choice {}", i);
+        print(record.place() + ", " + part, sequences[i], std::nullopt);
+      }
+      return ++shown < wanted;
+    }
     Row row = has_ids ? row_of_ids(record, limits) : encoder.row(record, was_cut);
     const bool lacks_end = !record.source.empty() && is_document(record, limits) && !row.tokens.empty() &&
                            row.tokens.back() != tokenizer.end_of_text();
     if (lacks_end) row.targets.push_back(row.tokens.emplace_back(tokenizer.end_of_text()));
-    std::vector<bool> is_target;
-    is_target.reserve(row.targets.size());
-    for (const int32_t target : row.targets) is_target.push_back(target != kNoTarget);
-    const std::optional<EncodedChat>& chat = encoder.last_chat();
-    const MarkedText marked =
-        chat && !has_ids ? MarkedText{chat->text, chat->targets} : decode_marked(row.tokens, is_target, &tokenizer);
-    if (arguments.has("json")) {
-      objects.push_back(dump_json(to_json(row, marked)));
-    } else {
-      fmt::print("{}{}: {}, {}\n{}\n", shown > 0 ? "\n" : "", record.place(), counted(std::ssize(row.tokens), "token"),
-                 counted(std::ranges::count(is_target, true), "target"), for_display(marked, in_colour));
-    }
+    print(record.place(), row, has_ids ? std::nullopt : encoder.last_chat());
     return ++shown < wanted;
   };
   const std::vector<Path> words(arguments.positional().begin() + 1, arguments.positional().end());

@@ -39,17 +39,27 @@ std::vector<std::string> words_of(const Job& job, const FlagValues& flags) {
 }
 
 void resolve_by_data(Job& job, const FlagValues& flags) {
-  if (job.data.train.empty() || (job.data.seq_len && job.sets("train.steps"))) return;
+  if (job.data.train.empty()) return;
+  const bool has_sizes = job.data.seq_len && job.sets("train.steps");
   std::vector<std::string> words = words_of(job, flags);
   words.insert(words.begin(), {(programs_folder() / "weft-train").string(), "--resolve"});
   const std::string answer = last_line_of(words);
   const auto found = nlohmann::json::parse(answer, nullptr, false);
   if (!found.is_object()) {
+    if (has_sizes) return;
     fmt::print(stderr,
                "note: the data cannot be read here, so set train.steps and data.seq_len for an exact plan ({})\n",
                answer);
     return;
   }
+  if (found.at("objective") != "auto") job.train.objective = &objective_named(found["objective"].get<std::string>());
+  if (const nlohmann::json& lora = found.at("adapter"); !lora.is_null()) {
+    job.lora = {{lora.at("rank"), lora.at("alpha"), lora.at("dropout"), lora.at("targets"), lora.at("modules_to_save"),
+                 lora.at("starts_trained")},
+                {},
+                true};
+  }
+  if (has_sizes) return;
   job.data.seq_len = found.at("seq_len");
   job.model.label_names = found.at("labels");
   job.train.steps = std::max<int64_t>(1, found.at("steps"));

@@ -26,8 +26,8 @@ Usage usage() {
       "cheapest steps from one spec to another. partition shows each pipeline stage's layers. schedule draws the\n"
       "order of passes, with the bubble and each rank's peak activations. chunks shows how parameters are packed,\n"
       "the waste, the blocks and the bytes moved. None needs MPI, a GPU, weights or data.",
-      "  weft-plan fit jobs/llama3-8b.toml --ranks 64 --cluster jobs/clusters/h100.toml --parallel.tp 2\n"
-      "  weft-plan search jobs/llama3-70b.toml --ranks 1024 --cluster jobs/clusters/h100.toml --output best.toml\n"
+      "  weft-plan fit jobs/llama3-8b.toml --ranks 64 --cluster h100 --parallel.tp 2\n"
+      "  weft-plan search jobs/llama3-70b.toml --ranks 1024 --cluster h100 --output best.toml\n"
       "  weft-plan slurm best.toml --ranks 64 --cluster cluster.toml --account lab --max-time 24h --sbatch qos=long\n"
       "  weft-plan shard job.toml --parallel.tp 4 --parallel.policy auto --output policy.toml\n"
       "  weft-plan shard job.toml --ranks 8 --parallel.tp 2 --parallel.policy jobs/policies/llama-2d.toml\n"
@@ -39,7 +39,8 @@ Usage usage() {
       "  weft-plan chunks job.toml --ranks 8 --parallel.zero 3 --search optimal --limit 70GiB\n"
       "  weft-plan chunks --sizes 320,16,64 --group-size 4 --search simple --split-number 2\n",
       {{"ranks", "N", "With a job: the ranks of the launch [as few as it needs]"},
-       {"cluster", "FILE", "With a job: the cluster's profile [this machine, measured once]"},
+       {"cluster", "FILE",
+        "With a job: the cluster's profile, or a shipped one's name, such as h100 [this machine, measured once]"},
        {"output", "FILE", "For search: where to write the best job. For shard: the solved policy"},
        {"report", "FILE", "For fit and search: where to write a page for a browser"},
        {"plans", "N", "For search: how many to show [5]"},

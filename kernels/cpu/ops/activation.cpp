@@ -4,7 +4,9 @@
 
 #include <hwy/foreach_target.h>
 
+#include "graph/ops/grouped.hpp"
 #include "kernels/cpu/simd-inl.hpp"
+#include "kernels/dispatch.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
@@ -87,24 +89,67 @@ void backward(const KernelCall& call) {
   });
 }
 
-using Run = void (*)(const KernelCall&);
-
-void activation_kernel(const KernelCall& call) {
-  with_storage(call.inputs[0], [&]<class T>(T) {
-    using enum ActivationKind;
-    constexpr std::array<Run, 5> kByKind{forward<T, kGeluTanh>, forward<T, kGeluErf>, forward<T, kRelu>,
-                                         forward<T, kSilu>, forward<T, kTanh>};
-    kByKind.at(static_cast<size_t>(call.op_as<Activation>().kind))(call);
+/// With an incoming gradient as its last input, a WeightedActivationGrad.
+template <class T, ActivationKind Kind>
+void weighted(const KernelCall& call) {
+  const Bounds bounds(call.inputs[4]);
+  const int64_t width = call.inputs[0].size(1);
+  parallel_rows(bounds.rows(), width, [&](int64_t row) HWY_ATTR {
+    const auto start = [&](const Tensor& tensor) { return tensor.data<T>() + row * width; };
+    const int32_t pick = call.inputs[3].data<int32_t>()[bounds.first_slot() + row];
+    const Vec weight = splat(call.inputs[2].data<float>()[pick]);
+    const T* gate = start(call.inputs[0]);
+    const T* up = start(call.inputs[1]);
+    T* out = start(call.outputs[0]);
+    if (call.outputs.size() == 1) {
+      return for_each_span(width, [&](auto span) HWY_ATTR {
+        span.put(weight * activate<Kind>(span.get(gate)).value * span.get(up), out);
+      });
+    }
+    const T* incoming = start(call.inputs[5]);
+    T* up_gradient = start(call.outputs[1]);
+    T* again = start(call.outputs[2]);
+    Vec along = splat(0);
+    for_each_span(width, [&](auto span) HWY_ATTR {
+      const Activated at = activate<Kind>(span.get(gate));
+      const Vec other = span.get(up);
+      const Vec gradient = span.get(incoming);
+      along = hn::MulAdd(gradient, at.value * other, along);
+      span.put(weight * gradient * at.slope * other, out);
+      span.put(weight * gradient * at.value, up_gradient);
+      span.put(weight * at.value * other, again);
+    });
+    call.outputs[3].data<float>()[pick] = sum_of(along);
   });
 }
 
-void activation_grad_kernel(const KernelCall& call) {
+/// Calls body.operator()<T, Kind>().
+template <class Body>
+void with_kind(const KernelCall& call, ActivationKind kind, const Body& body) {
   with_storage(call.inputs[0], [&]<class T>(T) {
-    using enum ActivationKind;
-    constexpr std::array<Run, 5> kByKind{backward<T, kGeluTanh>, backward<T, kGeluErf>, backward<T, kRelu>,
-                                         backward<T, kSilu>, backward<T, kTanh>};
-    kByKind.at(static_cast<size_t>(call.op_as<ActivationGrad>().kind))(call);
+    switch (kind) {
+      case ActivationKind::kGeluTanh: return body.template operator()<T, ActivationKind::kGeluTanh>();
+      case ActivationKind::kGeluErf: return body.template operator()<T, ActivationKind::kGeluErf>();
+      case ActivationKind::kRelu: return body.template operator()<T, ActivationKind::kRelu>();
+      case ActivationKind::kSilu: return body.template operator()<T, ActivationKind::kSilu>();
+      case ActivationKind::kTanh: return body.template operator()<T, ActivationKind::kTanh>();
+    }
   });
+}
+
+void activation_kernel(const KernelCall& call) {
+  with_kind(call, call.op_as<Activation>().kind, [&]<class T, ActivationKind Kind>() { forward<T, Kind>(call); });
+}
+
+void activation_grad_kernel(const KernelCall& call) {
+  with_kind(call, call.op_as<ActivationGrad>().kind, [&]<class T, ActivationKind Kind>() { backward<T, Kind>(call); });
+}
+
+void weighted_activation_kernel(const KernelCall& call) {
+  with_kind(
+      call,
+      call.outputs.size() == 1 ? call.op_as<WeightedActivation>().kind : call.op_as<WeightedActivationGrad>().kind,
+      [&]<class T, ActivationKind Kind>() { weighted<T, Kind>(call); });
 }
 
 }  // namespace
@@ -115,8 +160,14 @@ HWY_AFTER_NAMESPACE();
 namespace weft::cpu {
 WEFT_DISPATCH(activation)
 WEFT_DISPATCH(activation_grad)
+WEFT_DISPATCH(weighted_activation)
 
-KernelList activation_kernels() { return {{Activation::kName, activation}, {ActivationGrad::kName, activation_grad}}; }
+KernelList activation_kernels() {
+  return {{Activation::kName, activation},
+          {ActivationGrad::kName, activation_grad},
+          {WeightedActivation::kName, weighted_activation},
+          {WeightedActivationGrad::kName, weighted_activation}};
+}
 
 }  // namespace weft::cpu
 #endif

@@ -40,8 +40,7 @@ void update_softmax(const QueryTile& tile, int64_t first_key, const Scratch& scr
 template <class T>
 void attend_tile(const KernelCall& call, const Head& head, const QueryTile& tile, const Scratch& scratch) {
   const int64_t width = head.width;
-  pack_rows(head.queries_in<T>(call.inputs[0], tile.first), tile.count, head, call.op_as<AttentionOp>().options.scale,
-            scratch.queries);
+  pack_rows(head.queries_in<T>(call.inputs[0], tile.first), tile.count, head, scratch.result, scratch.queries);
   pack_columns(scratch.queries, head, scratch.queries_by_column);
   std::fill_n(scratch.result, head.padded * kTile, 0.0F);
   std::array<float, kTile> peaks{};
@@ -49,8 +48,9 @@ void attend_tile(const KernelCall& call, const Head& head, const QueryTile& tile
   peaks.fill(std::numeric_limits<float>::lowest());  // finite, so that a query that sees nothing yet gives no NaN
 
   for (int64_t key = tile.first_key; key < tile.end_key; key += kTile) {
-    tile.score(key, scratch.keys + key * head.padded, head, scratch.queries_by_column, scratch.scores);
-    tile.mask(key, scratch.scores);
+    tile.score(key, scratch.keys + key * head.padded, head, scratch.queries_by_column,
+               call.op_as<AttentionOp>().options.scale, scratch.scores);
+    tile.shape_and_mask(key, scratch);
     update_softmax(tile, key, scratch, width, peaks.data(), sums.data());
     tile.gather(key, scratch.values + key * head.padded, head, scratch.scores, scratch.result);
   }
@@ -67,13 +67,14 @@ void attention_kernel(const KernelCall& call) {
   const Tensor& queries = call.inputs[0];
   const int64_t group = queries.size(3);
   with_storage(queries, [&]<class T>(T) {
-    for_each_head(call, queries.size(0) * queries.size(2) * group,
-                  [&](int64_t index, bool is_first, const Scratch& scratch) {
-                    const Head head(queries, index);
-                    if (is_first || index % group == 0) pack_keys_and_values<T>(call, head, scratch);
-                    for (QueryTile tile(call, head); tile.count > 0; tile.advance())
-                      attend_tile<T>(call, head, tile, scratch);
-                  });
+    const auto attend = [&](int64_t index, bool is_first, const Team& team, const Scratch& scratch) {
+      const Head head(call, index);
+      if (is_first || index % group == 0) pack_keys_and_values<T>(call, head, scratch);
+      for (QueryTile tile(call, head); tile.count > 0; tile.advance()) {
+        if (tile.is_of(team)) attend_tile<T>(call, head, tile, scratch);
+      }
+    };
+    for_each_head(call, queries.size(0) * queries.size(2) * group, attend, [](int64_t, const Team&, const Scratch&) {});
   });
 }
 

@@ -13,20 +13,19 @@ namespace {
 void dropout_kernel(const KernelCall& call) {
   const auto& op = call.op_as<Dropout>();
   const Tensor& input = call.inputs[0];
-  const int64_t length = input.size(1);
-  const int64_t width = input.size(2);
+  const DropoutLines lines(input.type.shape, input.origin, op.order);
+  const int64_t width = lines.width;
   const int32_t threshold = drop_threshold(op.probability);
   const float scale = keep_scale(op.probability);
   with_storage(input, [&]<class T>(T) HWY_ATTR {
-    parallel_rows(input.size(0) * length, width, [&](int64_t token) HWY_ATTR {
-      const int32_t row = call.inputs[1].data<int32_t>()[token / length];
-      const uint64_t key =
-          fold(dropout_key(call.scalars.seed, call.scalars.step, op.site, row), input.origin[1] + token % length);
-      const T* x = input.data<T>() + token * width;
-      const T* addend = shifted(call.addends[0].data<T>(), token * width);
-      T* out = call.outputs[0].data<T>() + token * width;
+    parallel_rows(lines.count, width, [&](int64_t line) HWY_ATTR {
+      const int32_t row = call.inputs[1].data<int32_t>()[line / lines.in_row];
+      const uint64_t key = line_key(lines, dropout_key(call.scalars.seed, call.scalars.step, op.site, row), line);
+      const T* x = input.data<T>() + line * width;
+      const T* addend = shifted(call.addends[0].data<T>(), line * width);
+      T* out = call.outputs[0].data<T>() + line * width;
       for_each_span(width, [&](auto span) HWY_ATTR {
-        const WordVec column = hn::Iota(Words(), static_cast<uint32_t>(input.origin[2] + span.at));
+        const WordVec column = hn::Iota(Words(), static_cast<uint32_t>(lines.first_column + span.at));
         const Vec factor =
             dropout_factor(splat_word(static_cast<uint32_t>(key)), splat_word(key >> 32), column, threshold, scale);
         span.put(plus(span.get(x) * factor, span, addend), out);

@@ -72,12 +72,14 @@ double finish_token(const KernelCall& call, int64_t token) {
   const int64_t classes = target == kNoTarget ? 0 : real_classes(logits, op.vocabulary);
   const int64_t own = target - logits.origin[1];
   const bool is_own = own >= 0 && own < classes;
-  const double total = call.inputs.size() > 2 ? over_shards(call.inputs[2], token) : log_sum_exp(row, classes);
+  const double total =
+      op.has_statistics(call.inputs.size()) ? over_shards(call.inputs[2], token) : log_sum_exp(row, classes);
   const double loss = is_own ? total - widen(row[own]) : 0;
   if (!op.has_gradient()) return loss;
 
   T* gradient = call.outputs[1].data<T>() + token * width;
-  const float scale = call.scalars.loss_scale * op.gradient_weight;
+  const float scale =
+      call.scalars.loss_scale * op.gradient_weight * (op.has_weights() ? call.inputs.back().data<float>()[token] : 1);
   for_each_span(classes, [&](auto span) HWY_ATTR {
     span.put(exp(span.get(row) - splat(static_cast<float>(total))) * splat(scale), gradient);
   });
@@ -92,6 +94,10 @@ void logit_loss_kernel(const KernelCall& call) {
   with_storage(call.inputs[0], [&]<class T>(T) {
     parallel_rows(tokens, call.inputs[0].size(1), [&](int64_t token) { losses[token] = finish_token<T>(call, token); });
   });
+  if (call.op_as<LogitLoss>().by_token) {
+    std::copy_n(losses, tokens, call.outputs[0].data<float>());
+    return;
+  }
   const double* before = call.addends[0].data<double>();
   *call.outputs[0].data<double>() = std::accumulate(losses, losses + tokens, before != nullptr ? *before : 0);
 }

@@ -29,7 +29,7 @@ void forward(const KernelCall& call) {
       x = total;
     }
     Vec sum = splat(0);
-    if (op.kind == NormKind::kLayer) for_each_span(width, [&](auto span) HWY_ATTR { sum = sum + span.get(x); });
+    if (subtracts_mean(op.kind)) for_each_span(width, [&](auto span) HWY_ATTR { sum = sum + span.get(x); });
     const float mean = sum_of(sum) * per_element;
     Vec squares = splat(0);
     for_each_span(width, [&](auto span) HWY_ATTR {
@@ -38,7 +38,9 @@ void forward(const KernelCall& call) {
     });
     const float scale = 1 / std::sqrt(sum_of(squares) * per_element + op.epsilon);
     for_each_span(width, [&](auto span) HWY_ATTR {
-      span.put(plus((span.get(x) - splat(mean)) * splat(scale) * span.get(weight), span, bias), out);
+      span.put(plus((span.get(x) - splat(mean)) * splat(scale) * (span.get(weight) + splat(weight_offset(op.kind))),
+                    span, bias),
+               out);
     });
     call.outputs[1].data<float>()[2 * row] = mean;
     call.outputs[1].data<float>()[2 * row + 1] = scale;
@@ -54,24 +56,26 @@ void backward_row(const KernelCall& call, int64_t row, int64_t width, float* wei
   const Vec mean = splat(call.inputs[2].data<float>()[2 * row]);
   const Vec scale = splat(call.inputs[2].data<float>()[2 * row + 1]);
   const T* incoming = call.inputs[3].data<T>() + row * width;
+  const NormKind kind = call.op_as<NormGrad>().kind;
+  const Vec offset = splat(weight_offset(kind));
   Vec sum = splat(0);
   Vec along = splat(0);
   for_each_span(width, [&](auto span) HWY_ATTR {
     const Vec normed = (span.get(x) - mean) * scale;
     const Vec gradient = span.get(incoming);
-    const Vec weighted = gradient * span.get(weight);
+    const Vec weighted = gradient * (span.get(weight) + offset);
     sum = sum + weighted;
     along = hn::MulAdd(weighted, normed, along);
     span.put(hn::MulAdd(gradient, normed, span.get(weight_sum)), weight_sum);
     if (bias_sum != nullptr) span.put(gradient + span.get(bias_sum), bias_sum);
   });
-  const Vec mean_gradient = splat(bias_sum != nullptr ? sum_of(sum) / static_cast<float>(width) : 0);
+  const Vec mean_gradient = splat(subtracts_mean(kind) ? sum_of(sum) / static_cast<float>(width) : 0);
   const Vec mean_along = splat(sum_of(along) / static_cast<float>(width));
   const T* addend = shifted(call.addends[0].data<T>(), row * width);
   T* out = call.outputs[0].data<T>() + row * width;
   for_each_span(width, [&](auto span) HWY_ATTR {
     const Vec normed = (span.get(x) - mean) * scale;
-    const Vec inner = span.get(incoming) * span.get(weight) - mean_gradient - normed * mean_along;
+    const Vec inner = span.get(incoming) * (span.get(weight) + offset) - mean_gradient - normed * mean_along;
     span.put(plus(inner * scale, span, addend), out);
   });
 }

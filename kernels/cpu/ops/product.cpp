@@ -2,9 +2,11 @@
 
 #include <oneapi/dnnl/dnnl.h>
 
+#include "kernels/cpu/amx_product.hpp"
 #include "kernels/cpu/bf16_product.hpp"
 #include "kernels/cpu/blocked_product.hpp"
 #include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/low_rank_product.hpp"
 #include "kernels/cpu/threads.hpp"
 #include "kernels/products.hpp"
 
@@ -18,15 +20,10 @@ struct Window {
   [[nodiscard]] int64_t at(int64_t own_row) const { return (row + own_row) * stride + column; }
 };
 
-/// out (+)= lhs * rhs, in fp32.
-void multiply(const MatrixForm& form, const MatrixStrides& strides, const float* lhs, const float* rhs, bool accumulate,
-              float* out) {
-  const dnnl_status_t status =
-      dnnl_sgemm(form.lhs_transposed ? 'T' : 'N', form.rhs_transposed ? 'T' : 'N', form.m, form.n, form.k, 1, lhs,
-                 strides.lhs, rhs, strides.rhs, accumulate ? 1 : 0, out, strides.out);
-  if (status != dnnl_success) {
-    fail("oneDNN failed on a {} x {} x {} product, with status {}", form.m, form.n, form.k, static_cast<int>(status));
-  }
+void multiply(const MatrixForm& form, const MatrixStrides& strides, float scale, const float* lhs, const float* rhs,
+              bool accumulate, float* out) {
+  if (!multiply_in_fp32(form, strides, scale, lhs, rhs, accumulate, out))
+    fail("oneDNN failed on a {} x {} x {} product", form.m, form.n, form.k);
 }
 
 /// Puts the addend and the bias of a window of the output into `sums`. Returns false if the call has neither.
@@ -80,7 +77,8 @@ void multiply_widened(const KernelCall& call, const MatrixForm& form) {
         widen_window(call.inputs[1].data<BFloat16>(),
                      stored({k, depth, n, out.columns, strides.rhs}, form.rhs_transposed), rhs);
         const MatrixForm tile{out.rows, out.columns, depth, form.lhs_transposed, form.rhs_transposed};
-        multiply(tile, {tile.row_width(0), tile.row_width(1), tile.n}, lhs, rhs, started || k > 0, sums);
+        multiply(tile, {tile.row_width(0), tile.row_width(1), tile.n}, call.op_as<Product>().scale(), lhs, rhs,
+                 started || k > 0, sums);
       }
       parallel_rows(out.rows, out.columns, [&](int64_t row) {
         Out* to = call.outputs[0].data<Out>() + out.at(row);
@@ -92,25 +90,38 @@ void multiply_widened(const KernelCall& call, const MatrixForm& form) {
 
 }  // namespace
 
-Kernel prepare_product(const KernelCall& call) {
-  if (const Epilogue epilogue = call.op_as<Product>().epilogue(); epilogue != Epilogue::kNone) {
+bool multiply_in_fp32(const MatrixForm& form, const MatrixStrides& strides, float scale, const float* lhs,
+                      const float* rhs, bool accumulate, float* out) {
+  if (scale == 1 && prefers_amx_product(form)) {
+    amx_product(form, strides, lhs, rhs, accumulate, out);
+    return true;
+  }
+  return dnnl_sgemm(form.lhs_transposed ? 'T' : 'N', form.rhs_transposed ? 'T' : 'N', form.m, form.n, form.k, scale,
+                    lhs, strides.lhs, rhs, strides.rhs, accumulate ? 1 : 0, out, strides.out) == dnnl_success;
+}
+
+Kernel prepare_product(const KernelCall& call, Bf16Products& bf16_products) {
+  const auto& op = call.op_as<Product>();
+  if (const Epilogue epilogue = op.epilogue(); epilogue != Epilogue::kNone) {
     return one_after_the_other(
-        prepare_product(split_epilogue(call)[0]),
+        prepare_product(split_epilogue(call)[0], bf16_products),
         epilogue == Epilogue::kGelu ? activation : (epilogue == Epilogue::kGeluGradient ? activation_grad : bias_grad));
   }
-  const MatrixForm form = form_of(call);
   if (call.inputs[0].type.dtype == DType::kBF16) {
-    if (has_bf16_products()) return prepare_bf16_product(call, form);
-    return [form](const KernelCall& launch) {
-      with_storage(launch.outputs[0], [&]<class Out>(Out) { multiply_widened<Out>(launch, form); });
+    if (suits_low_rank_product(call, form_of(call))) return low_rank_product;
+    if (has_bf16_products()) return std::bind_front(&Bf16Products::multiply, &bf16_products);
+    return [](const KernelCall& launch) {
+      with_storage(launch.outputs[0], [&]<class Out>(Out) { multiply_widened<Out>(launch, form_of(launch)); });
     };
   }
-  return [form, is_blocked = prefers_blocked_product(form)](const KernelCall& launch) {
+  return [is_blocked = op.scale() == 1 && prefers_blocked_product(form_of(call))](const KernelCall& launch) {
+    const MatrixForm form = form_of(launch);
     auto* out = launch.outputs[0].data<float>();
     const MatrixStrides strides = strides_of(launch, form);
     const bool started = start_sums<float, float>(launch, {0, form.m, 0, form.n, strides.out}, out, strides.out);
     if (is_blocked) return blocked_product(launch, form, started);
-    multiply(form, strides, launch.inputs[0].data<float>(), launch.inputs[1].data<float>(), started, out);
+    multiply(form, strides, launch.op_as<Product>().scale(), launch.inputs[0].data<float>(),
+             launch.inputs[1].data<float>(), started, out);
   };
 }
 

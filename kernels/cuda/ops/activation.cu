@@ -1,39 +1,11 @@
 #include "graph/ops/activation.hpp"
+#include "graph/ops/grouped.hpp"
+#include "kernels/cuda/activate.cuh"
 #include "kernels/cuda/thread.cuh"
+#include "kernels/dispatch.hpp"
 
 namespace weft::cuda {
 namespace {
-
-struct Activated {
-  float value;
-  float slope;
-};
-
-/// x * sigmoid(u), where u is a function of x with slope `u_slope`. The fast exponential and division are good to a
-/// few ulp, and keep the kernel bound by memory.
-__device__ Activated gated_by(float x, float u, float u_slope) {
-  const float gate = __fdividef(1, 1 + __expf(-fmaxf(u, -60)));
-  return {x * gate, x * u_slope * gate * (1 - gate) + gate};
-}
-
-template <ActivationKind Kind>
-__device__ Activated activate(float x) {
-  if constexpr (Kind == ActivationKind::kSilu) {
-    return gated_by(x, x, 1);
-  } else if constexpr (Kind == ActivationKind::kGeluTanh) {
-    constexpr float kLinear = 2 * 0.7978845608F;  // (1 + tanh(u)) / 2 is sigmoid(2u)
-    constexpr float kCubic = kLinear * 0.044715F;
-    return gated_by(x, x * (kLinear + kCubic * x * x), kLinear + 3 * kCubic * x * x);
-  } else if constexpr (Kind == ActivationKind::kGeluErf) {
-    const float below = 0.5F + 0.5F * erff(x * 0.70710678F);
-    return {x * below, below + x * 0.39894228F * __expf(-0.5F * x * x)};
-  } else if constexpr (Kind == ActivationKind::kTanh) {
-    const float value = tanhf(x);
-    return {value, 1 - value * value};
-  } else {
-    return {x < 0 ? 0 : x, x > 0 ? 1.0F : 0.0F};
-  }
-}
 
 /// Several blocks share a row. Contiguous operands are one long row.
 template <class T>
@@ -93,17 +65,92 @@ void launch_activation(const Queue& queue, const KernelCall& call, bool is_gradi
          operands);
 }
 
-void dispatch_activation(const Queue& queue, const KernelCall& call, ActivationKind kind, bool is_gradient) {
-  with_packs(call, call.inputs[0].type.dtype, elementwise_width(call), [&]<class T, int N>(PackOf<T, N>) {
-    switch (kind) {
-      case ActivationKind::kGeluTanh:
-        return launch_activation<T, N, ActivationKind::kGeluTanh>(queue, call, is_gradient);
-      case ActivationKind::kGeluErf: return launch_activation<T, N, ActivationKind::kGeluErf>(queue, call, is_gradient);
-      case ActivationKind::kRelu: return launch_activation<T, N, ActivationKind::kRelu>(queue, call, is_gradient);
-      case ActivationKind::kTanh: return launch_activation<T, N, ActivationKind::kTanh>(queue, call, is_gradient);
-      case ActivationKind::kSilu: return launch_activation<T, N, ActivationKind::kSilu>(queue, call, is_gradient);
+/// `incoming` and the last three are absent in the forward pass.
+template <class T>
+struct WeightedOperands {
+  const T *gate, *up, *incoming;
+  const float* weights;
+  const int32_t* order;
+  Bounds bounds;
+  int64_t width;
+  T *out, *up_gradient, *again;
+  float* weight_gradients;
+};
+
+template <class T, int N, ActivationKind Kind>
+__global__ void weighted_activation_kernel(WeightedOperands<T> op) {
+  for (int64_t row = warp_index(); row < op.bounds.rows(); row += warp_count()) {
+    const int32_t pick = op.order[op.bounds.first_slot() + row];
+    const float weight = op.weights[pick];
+    float along = 0;
+    for (int64_t at = row * op.width + int64_t{lane_index()} * N; at < (row + 1) * op.width; at += int64_t{kWarp} * N) {
+      Pack<N> gates = load<N>(op.gate + at);
+      Pack<N> ups = load<N>(op.up + at);
+      const Pack<N> gradients = load_if_present<N>(op.incoming, at);
+      Pack<N> values;
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        const Activated activated = activate<Kind>(gates[i]);
+        values[i] = weight * activated.value * ups[i];
+        along += gradients[i] * activated.value * ups[i];
+        gates[i] = weight * gradients[i] * activated.slope * ups[i];
+        ups[i] = weight * gradients[i] * activated.value;
+      }
+      store(values, (op.incoming != nullptr ? op.again : op.out) + at);
+      if (op.incoming == nullptr) continue;
+      store(gates, op.out + at);
+      store(ups, op.up_gradient + at);
     }
+    if (op.incoming == nullptr) continue;
+    along = across_lanes(along, Sum{});
+    if (lane_index() == 0) op.weight_gradients[pick] = along;
+  }
+}
+
+template <class T, int N, ActivationKind Kind>
+void launch_weighted(const Queue& queue, const KernelCall& call, bool is_gradient) {
+  WeightedOperands<T> op{call.inputs[0].data<T>(),
+                         call.inputs[1].data<T>(),
+                         nullptr,
+                         call.inputs[2].data<float>(),
+                         call.inputs[3].data<int32_t>(),
+                         Bounds(call.inputs[4]),
+                         call.inputs[0].size(1),
+                         call.outputs[0].data<T>(),
+                         nullptr,
+                         nullptr,
+                         nullptr};
+  if (is_gradient) {
+    op.incoming = call.inputs[5].data<T>();
+    op.up_gradient = call.outputs[1].data<T>();
+    op.again = call.outputs[2].data<T>();
+    op.weight_gradients = call.outputs[3].data<float>();
+  }
+  launch_warps(queue, weighted_activation_kernel<T, N, Kind>, call.inputs[0].size(0), op);
+}
+
+template <class T, int N, ActivationKind Kind>
+void launch_either(const Queue& queue, const KernelCall& call, bool is_gradient, bool is_weighted) {
+  (is_weighted ? launch_weighted<T, N, Kind> : launch_activation<T, N, Kind>)(queue, call, is_gradient);
+}
+
+void dispatch_activation(const Queue& queue, const KernelCall& call, ActivationKind kind, bool is_gradient,
+                         bool is_weighted = false) {
+  const int64_t width = is_weighted ? call.inputs[0].size(1) : elementwise_width(call);
+  with_packs(call, call.inputs[0].type.dtype, width, [&]<class T, int N>(PackOf<T, N>) {
+    const std::array by_kind{launch_either<T, N, ActivationKind::kGeluTanh>,
+                             launch_either<T, N, ActivationKind::kGeluErf>, launch_either<T, N, ActivationKind::kRelu>,
+                             launch_either<T, N, ActivationKind::kSilu>, launch_either<T, N, ActivationKind::kTanh>};
+    by_kind.at(static_cast<size_t>(kind))(queue, call, is_gradient, is_weighted);
   });
+}
+
+void weighted_activation(const Queue& queue, const KernelCall& call) {
+  dispatch_activation(queue, call, call.op_as<WeightedActivation>().kind, false, true);
+}
+
+void weighted_activation_grad(const Queue& queue, const KernelCall& call) {
+  dispatch_activation(queue, call, call.op_as<WeightedActivationGrad>().kind, true, true);
 }
 
 }  // namespace
@@ -116,6 +163,11 @@ void activation_grad(const Queue& queue, const KernelCall& call) {
   dispatch_activation(queue, call, call.op_as<ActivationGrad>().kind, true);
 }
 
-KernelList activation_kernels() { return {{Activation::kName, activation}, {ActivationGrad::kName, activation_grad}}; }
+KernelList activation_kernels() {
+  return {{Activation::kName, activation},
+          {ActivationGrad::kName, activation_grad},
+          {WeightedActivation::kName, weighted_activation},
+          {WeightedActivationGrad::kName, weighted_activation_grad}};
+}
 
 }  // namespace weft::cuda

@@ -63,7 +63,8 @@ __device__ float over_shards(const float* statistics, int64_t shards, int64_t to
 template <class T, int N>
 __global__ void __launch_bounds__(kMostLossThreads)
     logit_loss_kernel(const T* logits, const int32_t* targets, const float* statistics, int64_t shards, Classes classes,
-                      const DeviceScalars* scalars, float weight, double* losses, T* gradient) {
+                      const DeviceScalars* scalars, float weight, const float* token_weights, double* terms,
+                      float* losses, T* gradient) {
   const int64_t token = blockIdx.x;
   const T* row = logits + token * classes.width;
   const int64_t real = targets[token] == kNoTarget ? 0 : classes.real;
@@ -72,10 +73,11 @@ __global__ void __launch_bounds__(kMostLossThreads)
   const float total =
       statistics != nullptr ? over_shards(statistics + token, shards, gridDim.x) : log_sum_exp<T, N>(row, real);
   const float loss = is_own ? total - load<1>(row + own)[0] : 0;
-  if (threadIdx.x == 0) losses[token] = loss;
+  if (threadIdx.x == 0) terms[token] = loss;
+  if (threadIdx.x == 0 && losses != nullptr) losses[token] = loss;
   if (gradient == nullptr) return;
   __syncthreads();
-  const float scale = scalars->loss_scale * weight;
+  const float scale = scalars->loss_scale * weight * (token_weights != nullptr ? token_weights[token] : 1);
   const float at_target = expm1f(-loss) * scale;
   for (int64_t column = classes.width - (int64_t{threadIdx.x} + 1) * N; column >= 0;
        column -= int64_t{blockDim.x} * N) {
@@ -130,14 +132,16 @@ void logit_loss(const Queue& queue, const KernelCall& call) {
   const auto& op = call.op_as<LogitLoss>();
   const Tensor& logits = call.inputs[0];
   const Classes classes(logits, op.vocabulary);
-  const Tensor statistics = call.inputs.size() > 2 ? call.inputs[2] : Tensor{};
-  auto* losses = workspace_of<double>(call, logits.size(0));
+  const Tensor statistics = op.has_statistics(call.inputs.size()) ? call.inputs[2] : Tensor{};
+  auto* terms = workspace_of<double>(call, logits.size(0));
   with_packs(call, logits.type.dtype, classes.width, [&]<class T, int N>(PackOf<T, N>) {
     launch(queue, logit_loss_kernel<T, N>, logits.size(0), threads_for_row(classes.width / N), logits.data<T>(),
            call.inputs[1].data<int32_t>(), statistics.data<float>(), statistics.type.elements() / logits.size(0),
-           classes, queue.scalars, op.gradient_weight, losses, op.has_gradient() ? call.outputs[1].data<T>() : nullptr);
+           classes, queue.scalars, op.gradient_weight, op.has_weights() ? call.inputs.back().data<float>() : nullptr,
+           terms, op.by_token ? call.outputs[0].data<float>() : nullptr,
+           op.has_gradient() ? call.outputs[1].data<T>() : nullptr);
   });
-  sum_terms(queue, losses, logits.size(0), 1, call.addends[0], call.outputs[0]);
+  if (!op.by_token) sum_terms(queue, terms, logits.size(0), 1, call.addends[0], call.outputs[0]);
 }
 
 KernelList loss_kernels() {

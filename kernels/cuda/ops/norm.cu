@@ -8,11 +8,12 @@ namespace {
 
 template <class T>
 struct NormOperands {
-  const T *x, *residual, *weight, *bias;  ///< an RMS norm has no bias, and subtracts no mean
+  const T *x, *residual, *weight, *bias;  ///< only a layer norm has a bias
   T *out, *total;
   float* statistics;
   int64_t rows, width;
-  float epsilon;
+  float epsilon, offset;
+  bool has_mean;
 };
 
 /// The threads along x take one row.
@@ -34,7 +35,7 @@ __global__ void norm_kernel(NormOperands<T> op) {
   }
 
   float mean = 0;
-  if (op.bias != nullptr) {
+  if (op.has_mean) {
 #pragma unroll 4
     for (int64_t column = first; column < op.width; column += stride) {
       const Pack<N> values = load<N>(x + column);
@@ -57,7 +58,7 @@ __global__ void norm_kernel(NormOperands<T> op) {
     const Pack<N> weights = load<N>(op.weight + column);
     Pack<N> out = load_if_present<N>(op.bias, column);
 #pragma unroll
-    for (int i = 0; i < N; ++i) out[i] += (values[i] - mean) * scale * weights[i];
+    for (int i = 0; i < N; ++i) out[i] += (values[i] - mean) * scale * (weights[i] + op.offset);
     store(out, op.out + start + column);
   }
   if (threadIdx.x != 0) return;
@@ -72,6 +73,7 @@ struct NormGradOperands {
   T* out;
   float* partial;
   int64_t rows, width, parts, slices;
+  float offset;
   bool has_mean;
 };
 
@@ -101,8 +103,8 @@ __global__ void __launch_bounds__(kWidestSlice) norm_grad_kernel(NormGradOperand
       const Pack<N> weights = load<N>(op.weight + column);
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        sum += gradients[i] * weights[i];
-        along += gradients[i] * weights[i] * (values[i] - mean) * scale;
+        sum += gradients[i] * (weights[i] + op.offset);
+        along += gradients[i] * (weights[i] + op.offset) * (values[i] - mean) * scale;
       }
     }
     sum = op.has_mean ? across_row(sum, Sum{}) / static_cast<float>(op.width) : 0;
@@ -115,7 +117,7 @@ __global__ void __launch_bounds__(kWidestSlice) norm_grad_kernel(NormGradOperand
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const float normed = (values[i] - mean) * scale;
-      out[i] += (gradients[i] * weights[i] - sum - normed * along) * scale;
+      out[i] += (gradients[i] * (weights[i] + op.offset) - sum - normed * along) * scale;
       weight_sums[i] += gradients[i] * normed;
     }
     bias_sums += gradients;
@@ -142,7 +144,9 @@ void norm(const Queue& queue, const KernelCall& call) {
                                    call.outputs[1].data<float>(),
                                    rows,
                                    width,
-                                   op.epsilon};
+                                   op.epsilon,
+                                   weight_offset(op.kind),
+                                   subtracts_mean(op.kind)};
     // A warp needs no barrier, but the rows of all a multiprocessor's warps must fit its cache.
     const dim3 threads =
         width / N <= int64_t{4} * kWarp ? dim3(kWarp, kThreads / kWarp) : dim3(threads_for(width / N / 2, kThreads));
@@ -151,7 +155,7 @@ void norm(const Queue& queue, const KernelCall& call) {
 }
 
 void norm_grad(const Queue& queue, const KernelCall& call) {
-  const bool has_bias = call.op_as<NormGrad>().kind == NormKind::kLayer;
+  const NormKind kind = call.op_as<NormGrad>().kind;
   const int64_t width = call.inputs[1].type.elements();
   const int64_t parts = call.workspace.type.elements() / (2 * width);
   auto* partial = workspace_of<float>(call, std::max<int64_t>(parts, 1) * 2 * width);
@@ -168,7 +172,8 @@ void norm_grad(const Queue& queue, const KernelCall& call) {
                                        width,
                                        parts,
                                        slices,
-                                       has_bias};
+                                       weight_offset(kind),
+                                       subtracts_mean(kind)};
     const dim3 threads(threads_for(ceil_div(width / N, slices), kWidestSlice));
     launch(queue, norm_grad_kernel<T, N>, parts * slices, threads, operands);
   });

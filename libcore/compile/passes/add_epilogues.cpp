@@ -35,7 +35,8 @@ class EpilogueAdder {
     std::vector<bool> is_absorbed(list.size());
     for (int at = 0; at < count_of(list); ++at) {
       auto* product = std::get_if<Compute>(&list[at]);
-      if (product == nullptr || op_in<Product>(*product) == nullptr || product->inputs[0].type.dtype != DType::kBF16)
+      if (product == nullptr || op_in<Product>(*product) == nullptr || op_in<Product>(*product)->scale() != 1 ||
+          op_in<Product>(*product)->is_fp8() || product->inputs[0].type.dtype != DType::kBF16)
         continue;
       for (int other = std::max(0, at - kEpilogueReach); other < std::min(count_of(list), at + kEpilogueReach);
            ++other) {

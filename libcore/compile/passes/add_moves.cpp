@@ -63,6 +63,8 @@ class LiveRangeFinder {
       : pp_rank_(pp_rank), points_(points) {
     for (int chunk = 0; chunk < count_of(pp_rank.chunks); ++chunk) {
       if ((pp_rank.chunks[chunk].*whole).present()) chunk_of_[(pp_rank.chunks[chunk].*whole).buffer] = chunk;
+      if (whole == &Chunk::whole_weights && pp_rank.chunks[chunk].quantized.present())
+        chunk_of_[pp_rank.chunks[chunk].quantized.buffer] = chunk;
     }
     const auto by_list = transformed(pp_rank.lists(), [&](const InstructionList* list) { return uses_in(*list); });
     for (size_t action = 0; action < pp_rank.timeline.size(); ++action) {
@@ -89,7 +91,7 @@ class LiveRangeFinder {
                      {is_first, true}});
     }
     for (const auto& [buffer, chunk] : chunk_of_) {
-      if (holds_blocks(pp_rank_.buffers[buffer].pool)) continue;
+      if (holds_blocks(pp_rank_.buffers[buffer].pool) || buffer == pp_rank_.chunks[chunk].quantized.buffer) continue;
       all.push_back(
           {chunk, kNone, all_.resident.contains(chunk) ? all_.resident.at(chunk) : Span{}, {0, points_.update()}});
     }
@@ -255,6 +257,7 @@ class MoveWriter {
         std::fill(is_written.begin() + write.first, is_written.begin() + write.end, true);
         left -= write.end - write.first;
         pp_rank_.moves.push_back({action, write.at, MoveKind::kOverwrite, write.output});
+        if (pp_rank_.timeline[action].microbatch > 0) program_.padding.skips = false;
       }
     }
     return is_written;

@@ -27,6 +27,15 @@ void sum_totals(Program& program, PipelineRank& pp_rank) {
                                          pp_rank.totals, "the loss and the gradient's norm"});
 }
 
+void update_state(const Program& program, PipelineRank& pp_rank) {
+  for (const ParameterShard& shard : pp_rank.parameters) {
+    const auto& [op, name] = shard.parameter.update;
+    if (op == nullptr) continue;
+    const Operand total = pp_rank.total(*std::ranges::find(program.totals, name, &ProgramTotal::name));
+    pp_rank.update.emplace_back(Compute{op, {shard.weight, total, pp_rank.squared_gradients()}, {shard.weight}});
+  }
+}
+
 /// `trained` lists the chunks that have gradients.
 void step_chunks(const std::vector<int>& trained, const StatePlan& state, const Plan& plan, Program& program,
                  PipelineRank& pp_rank) {
@@ -73,6 +82,7 @@ Program add_update(Program program, const Plan& plan) {
         complete_gradients(chunk, state.chunks[index], chunk.gradient, program, pp_rank, pp_rank.update);
     }
     sum_totals(program, pp_rank);
+    update_state(program, pp_rank);
     step_chunks(trained, state, plan, program, pp_rank);
   }
   return program;

@@ -26,8 +26,21 @@ struct Uses {
   std::vector<Lifetime> lifetimes;
 };
 
+/// All buffers of one instruction are alive together, so the kernels of its rounds take turns in one workspace.
+void share_workspace(PipelineRank& pp_rank, InstructionList& body, const Target& target) {
+  const Operand shared = pp_rank.add_buffer("workspace", Pool::kScratch, {DType::kF32, {0}});
+  for (Instruction& instruction : body) {
+    auto* compute = std::get_if<Compute>(&instruction);
+    if (compute == nullptr) continue;
+    compute->workspace = shared.view(0, {ceil_div(workspace_bytes(*compute->op, compute->input_types(), target), 4)});
+    int64_t& bytes = pp_rank.buffers[shared.buffer].bytes;
+    bytes = std::max(bytes, compute->workspace.type.bytes());
+  }
+}
+
 void add_workspaces(PipelineRank& pp_rank, InstructionList& list, const Target& target) {
   for (Instruction& instruction : list) {
+    if (auto* rounds = std::get_if<ExtraRounds>(&instruction)) share_workspace(pp_rank, rounds->body, target);
     auto* compute = std::get_if<Compute>(&instruction);
     if (compute == nullptr) continue;
     const int64_t bytes = workspace_bytes(*compute->op, compute->input_types(), target);

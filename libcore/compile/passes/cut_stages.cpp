@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "compile/lower_reshard.hpp"
+#include "compile/padding.hpp"
 #include "compile/passes/passes.hpp"
 #include "compile/state.hpp"
 #include "graph/ops/attention.hpp"
@@ -9,6 +10,7 @@
 #include "graph/ops/product.hpp"
 #include "graph/ops/relay.hpp"
 #include "graph/ops/reshard.hpp"
+#include "model/mixing.hpp"
 
 namespace weft {
 namespace {
@@ -26,7 +28,8 @@ struct Usage {
   Usage(const Graph& graph, const Plan& plan)
       : producer(graph.producers()),
         last_reader(graph.values.size(), kNone),
-        pool(graph.values.size(), Pool::kScratch) {
+        pool(graph.values.size(), Pool::kScratch),
+        is_of_source(values_of_source(graph)) {
     for (int index = 0; index < count_of(graph.nodes); ++index) {
       const Node& reader = graph.nodes[index];
       for (const ValueId id : reader.reads()) {
@@ -46,6 +49,7 @@ struct Usage {
   std::vector<int> producer;
   std::vector<int> last_reader;
   std::vector<Pool> pool;  ///< on the stage that makes the value
+  std::vector<bool> is_of_source;
   std::map<ValueId, int> gradient_of;
 };
 
@@ -71,7 +75,10 @@ class RankCutter {
     const Operand input = read(node.inputs[0]);
     const Operand output = write(node.outputs[0], is_in_place ? node.inputs[0] : kNone, index);
     for (Instruction& instruction : lower_reshard(reshard->step, input, output, program_, pp_rank_)) {
-      if (auto* collective = std::get_if<Collective>(&instruction)) collective->layer = graph_.layer_of(node);
+      if (auto* collective = std::get_if<Collective>(&instruction)) {
+        collective->layer = graph_.layer_of(node);
+        if (program_.padding.trims) collective->tokens = token_factors(graph_, node, usage_.is_of_source);
+      }
       list.push_back(std::move(instruction));
     }
   }
@@ -80,6 +87,7 @@ class RankCutter {
   Instruction lower_compute(int index) {
     const Node& node = graph_.nodes[index];
     Compute compute{node.op, {}, {}};
+    if (program_.padding.trims) compute.tokens = token_factors(graph_, node, usage_.is_of_source);
     for (const ValueId id : node.inputs) compute.inputs.push_back(read(id));
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (const Operand total = running_total(node.outputs[i]); total.present()) {
@@ -100,7 +108,7 @@ class RankCutter {
   [[nodiscard]] Operand running_total(ValueId id) const {
     if (usage_.gradient_of.contains(id)) return pp_rank_.parameters[shard_of_.at(usage_.gradient_of.at(id))].gradient;
     const auto total = std::ranges::find(graph_.totals, id, &Total::value);
-    return total == graph_.totals.end() ? Operand{} : pp_rank_.total(static_cast<int>(total - graph_.totals.begin()));
+    return total == graph_.totals.end() ? Operand{} : pp_rank_.total(program_.totals[total - graph_.totals.begin()]);
   }
 
   /// A rank's stages share what is given, but each has its own copy of what is computed.
@@ -174,9 +182,13 @@ Program cut_stages(const Graph& graph, const Plan& plan) {
   program.splits_backward = plan.schedule.has(ActionKind::kWeights);
   program.rank_of_stage = plan.schedule.rank_of_stage;
   program.zero_group = plan.zero_group;
-  for (const Total& total : graph.totals)
-    program.totals.push_back(
-        {total.name, plan.mesh.size(without(plan.mesh.stage_axes(), graph.values[total.value].spec.partial))});
+  program.rejected_start = plan.rejected_start;
+  program.padding = padding_rules(graph, plan);
+  for (int64_t first = 1; const Total& total : graph.totals) {
+    const Value& value = graph.values[total.value];
+    program.totals.push_back({total.name, plan.mesh.size(without(plan.mesh.stage_axes(), value.spec.partial)),
+                              value.type.shape, std::exchange(first, first + value.type.elements())});
+  }
   program.target.deterministic = plan.target.deterministic || is_repeated(AttentionGrad::kName, graph, plan.mesh);
   program.target.repeats_products =
       is_repeated(Product::kName, graph, plan.mesh) || is_repeated(HeadLoss::kName, graph, plan.mesh);

@@ -37,7 +37,7 @@ class Fuser {
   bool absorb_bias(const Node& node) {
     Node* host = host_of(node, node.inputs[0], node.inputs[1]);
     const auto* product = host != nullptr ? dynamic_cast<const Product*>(host->op.get()) : nullptr;
-    if (product == nullptr || host->inputs.size() != 2) return false;
+    if (product == nullptr || host->inputs.size() != 2 || product->scale() != 1) return false;
     if (product->bias_rank() != graph_.values[node.inputs[1]].type.rank()) return false;
     host->inputs.push_back(node.inputs[1]);
     take_output(*host, 0, node);

@@ -61,6 +61,7 @@ class ReshardInserter {
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       ShardSpec spec = output_spec(signature.outputs[i], axes);
+      if (std::cmp_equal(i, signature.copy)) spec.partial.clear();
       spec.partial.insert(spec.partial.end(), passed.begin(), passed.end());
       std::ranges::sort(spec.partial);
       graph_.values[node.outputs[i]].spec = spec;
@@ -93,18 +94,26 @@ class ReshardInserter {
     return {axes.begin(), axes.end()};
   }
 
+  /// Whether the sequence axes split the first spec's sequence, and nothing of the second.
+  [[nodiscard]] bool leaves_sequence(const ShardSpec& from, const ShardSpec& to) const {
+    return from.dims.size() > 1 && contains_any(from.dims[1], plan_.sequence_axes) && !to.uses_any(plan_.sequence_axes);
+  }
+
   /// A reduction runs where the value is made, so that no partial sum is saved or sent, and any other reshard where it
   /// is read. A stage's readers share an activation's copy, so it is made before the weights' pass. A parameter is
-  /// gathered again for each op and pass, since keeping it whole would undo its sharding.
+  /// gathered again for each op and pass, since keeping it whole would undo its sharding. For the same reason each pass
+  /// gathers what an earlier one has left split along the sequence.
   ValueId with_spec(ValueId id, const ShardSpec& needed, const Site& reader) {
     const Value value = graph_.values[id];
     if (value.spec == needed) return id;
     const bool reduces = !without(value.spec.partial, needed.partial).empty();
     Site site = reduces ? made_in_.at(id) : reader;
     const bool is_shared = value.source == Source::kNode;
-    if (is_shared && site.second == Phase::kWeights && made_in_.at(id).second != Phase::kWeights)
+    const bool is_gathered_again = is_shared && !reduces && leaves_sequence(value.spec, needed);
+    if (is_shared && !is_gathered_again && site.second == Phase::kWeights && made_in_.at(id).second != Phase::kWeights)
       site.second = Phase::kBackward;
-    const Site sharers = is_shared ? Site{plan_.stage_of_unit.at(site.first), {}} : site;
+    const Site sharers =
+        is_shared ? Site{plan_.stage_of_unit.at(site.first), is_gathered_again ? site.second : Phase::kForward} : site;
     const auto [copy, is_new] = copies_.try_emplace({id, needed, sharers}, id);
     if (!is_new) return copy->second;
     for (const ReshardStep& step : planner_.route(value.type, value.spec, needed).steps) {

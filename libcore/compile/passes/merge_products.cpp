@@ -52,6 +52,8 @@ Operand matrix_at(const Operand& first, int64_t rows, int64_t columns) {
 
 Operand addend_of(const Compute& compute) { return compute.addends.empty() ? Operand{} : compute.addends[0]; }
 
+const Product& product_op(const Compute& product) { return static_cast<const Product&>(*product.op); }
+
 class ProductMerger {
  public:
   explicit ProductMerger(PipelineRank& pp_rank)
@@ -116,14 +118,19 @@ class ProductMerger {
       return false;
     return std::ranges::all_of(uses_[own.buffer], [&](const Instruction* instruction) {
       const auto* compute = std::get_if<Compute>(instruction);
-      if (compute == nullptr || std::ranges::count(compute->addends, own.buffer, &Operand::buffer) > 0) return false;
+      if (compute == nullptr) return false;
+      // An addend has its output's pitch, so only a sum in place will do, such as an adapter's.
+      for (size_t i = 0; i < compute->addends.size(); ++i) {
+        const Operand& addend = compute->addends[i];
+        if (addend.present() && (addend.buffer == own.buffer) != (compute->outputs[i].buffer == own.buffer))
+          return false;
+      }
       const Types inputs = compute->input_types();
       for (int i = 0; i < count_of(inputs) + count_of(compute->outputs); ++i) {
         const int output = i - count_of(inputs);
         const Operand& operand = output < 0 ? compute->inputs[i] : compute->outputs[output];
         if (operand.buffer != own.buffer) continue;
-        const bool adds = output >= 0 && output < count_of(compute->addends) && compute->addends[output].present();
-        if (adds || operand.type.bytes() != buffer.bytes || !compute->op->takes_pitch(inputs, i, width)) return false;
+        if (operand.type.bytes() != buffer.bytes || !compute->op->takes_pitch(inputs, i, width)) return false;
       }
       return true;
     });
@@ -136,12 +143,13 @@ class ProductMerger {
     const Operand& one = operand_of(list, first, &Term::own);
     const Operand& other = operand_of(list, second, &Term::own);
     return first.form.rhs_transposed == second.form.rhs_transposed && a.inputs.size() == b.inputs.size() &&
+           product_op(a).scale() == product_op(b).scale() && product_op(a).is_fp8() == product_op(b).is_fp8() &&
            adjoin(operand_of(list, first, &Term::parameter), operand_of(list, second, &Term::parameter),
                   first.widens_parameter()) &&
            (a.inputs.size() == 2 || adjoin(a.inputs[2], b.inputs[2], false)) &&
            are_same(operand_of(list, first, &Term::shared), operand_of(list, second, &Term::shared)) &&
            one.type.elements() / first.width() == other.type.elements() / second.width() &&
-           one.buffer != other.buffer &&
+           one.buffer != other.buffer && one.type.dtype == other.type.dtype &&
            pp_rank_.buffers[one.buffer].pool_index() == pp_rank_.buffers[other.buffer].pool_index() &&
            can_be_columns(one, first.width()) && can_be_columns(other, second.width());
   }
@@ -212,7 +220,7 @@ class ProductMerger {
     for (size_t i = 0; i < terms.size(); ++i) {
       for (Instruction* instruction : uses_[buffers[i]]) {
         auto& compute = std::get<Compute>(*instruction);
-        for (std::vector<Operand>* operands : {&compute.inputs, &compute.outputs}) {
+        for (std::vector<Operand>* operands : {&compute.inputs, &compute.outputs, &compute.addends}) {
           for (Operand& operand : *operands) {
             if (operand.buffer != buffers[i]) continue;
             operand.buffer = buffers[0];
@@ -240,10 +248,14 @@ class ProductMerger {
     };
     // A recomputed product goes on sharing its op with the original.
     const auto [op, is_new] = merged_ops_.try_emplace(first.op);
-    if (is_new) op->second = std::make_shared<Product>(form);
+    if (is_new)
+      op->second =
+          std::make_shared<Product>(Product(form).scaled(product_op(first).scale()).in_fp8(product_op(first).is_fp8()));
     Compute merged{op->second,
                    {matrix(first.inputs[0], 0, form.m * form.k), matrix(first.inputs[1], 1, form.k * form.n)},
                    {matrix(first.outputs[0], 2, form.m * form.n)}};
+    if (first.tokens.rows != 0)
+      merged.tokens = {.rows = form.lhs_transposed ? 'k' : 'm', .is_of_source = first.tokens.is_of_source};
     if (first.inputs.size() > 2) merged.inputs.push_back(first.inputs[2].view(0, {form.n}));
     const Operand addend = addend_of(compute_at(list, std::ranges::min(terms, {}, &Term::at).at));
     if (addend.present())
@@ -268,7 +280,7 @@ class ProductMerger {
       const Operand& columns = sums->inputs[0];
       const Operand total = sums->outputs[0].view(0, {columns.pitch.width + next.inputs[0].pitch.width});
       const Operand all = matrix_at(columns, columns.type.elements() / columns.pitch.width, total.type.elements());
-      *sums = {std::make_shared<BiasGrad>(1), {all}, {total}, {total}};
+      *sums = {std::make_shared<BiasGrad>(1), {all}, {total}, {total}, {}, {sums->tokens.rows != 0 ? 'a' : '\0'}};
       absorbed.push_back(other);
     }
   }

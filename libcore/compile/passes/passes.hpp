@@ -61,6 +61,22 @@ Program merge_products(Program program);
 /// On a GPU in bf16, moves GELUs and biases' gradients into the products beside them.
 Program add_epilogues(Program program);
 
+/// Replaces each layer's experts, and their gradient, with a dispatch and grouped products in bounded rounds.
+Program expand_experts(Program program);
+
+/// Has each row's attention gather its keys and values over cp, and tells dropout and DPO the order of the tokens.
+Program expand_context(Program program);
+
+/// Cuts a product and the collective before or after it into pieces of tokens, so that the two can overlap.
+Program cut_pieces(Program program, const Plan& plan);
+
+/// Starts the passes' collectives early and finishes them late, with weights' gradients in between.
+Program overlap_collectives(Program program, const Plan& plan);
+
+/// Rounds the operands of fp8 products, each once, and saves them rounded for the backward pass where that is all that
+/// it reads.
+Program quantize_products(Program program);
+
 /// Gives each pipeline rank its order of passes, with the sends, receives and waits between them.
 Program add_timelines(Program program, const Plan& plan);
 

@@ -28,10 +28,10 @@ void split_sequence(const Graph& graph, const Node& node, const Signature& signa
   }
 }
 
-FactorAxes beside_batch(FactorAxes axes, const FactorAxes& inherited, const Mesh& mesh) {
+FactorAxes beside_data(FactorAxes axes, const FactorAxes& inherited, const Mesh& mesh) {
   for (const auto& [factor, split] : inherited) {
-    const Axes of_batch = without(split, without(split, mesh.batch_axes()));
-    if (!of_batch.empty()) axes[factor].insert(axes[factor].begin(), of_batch.begin(), of_batch.end());
+    const Axes of_data = without(split, without(split, mesh.zero_axes()));
+    if (!of_data.empty()) axes[factor].insert(axes[factor].begin(), of_data.begin(), of_data.end());
   }
   return axes;
 }
@@ -41,7 +41,9 @@ FactorAxes beside_batch(FactorAxes axes, const FactorAxes& inherited, const Mesh
 ShardSpec given_spec(const Value& value, const Plan& plan) {
   if (value.source == Source::kParameter) return plan.parameter_specs.at(value.index);
   ShardSpec spec = ShardSpec::whole(value.type.rank());
-  if (value.source == Source::kBatch && plan.mesh.replicas() > 1) spec.dims[0] = plan.mesh.batch_axes();
+  if (value.source != Source::kBatch) return spec;
+  if (plan.mesh.replicas() > 1) spec.dims[0] = plan.mesh.batch_axes();
+  if (value.type.rank() > 1) spec.dims[1] = plan.mesh.context_axes();
   return spec;
 }
 
@@ -63,6 +65,8 @@ FactorAxes inherit_axes(const Graph& graph, const Node& node, const Signature& s
       }
     }
   }
+  if (signature.context != 0 && mesh.context_ranks() > 1) axes[signature.context] = mesh.context_axes();
+  if (signature.experts != 0 && !mesh.expert_axes().empty()) axes[signature.experts] = mesh.expert_axes();
   return axes;
 }
 
@@ -79,7 +83,9 @@ ShardSpec input_spec(const std::string& factors, const FactorAxes& axes) {
 ShardSpec output_spec(const std::string& factors, const FactorAxes& axes) {
   ShardSpec spec = input_spec(factors, axes);
   for (const auto& [factor, split] : axes) {
-    if (factors.find(factor) == std::string::npos) spec.partial.insert(spec.partial.end(), split.begin(), split.end());
+    for (const int axis : split) {
+      if (!spec.uses(axis)) spec.partial.push_back(axis);
+    }
   }
   std::ranges::sort(spec.partial);
   return spec;
@@ -93,7 +99,7 @@ Placement place(const Graph& forward, const Plan& plan) {
     const Signature signature = node.op->signature(graph.types(node.inputs));
     placement.push_back(inherit_axes(graph, node, signature, plan.mesh));
     if (const auto named = plan.axes_of_unit.find(node.unit); named != plan.axes_of_unit.end()) {
-      placement.back() = beside_batch(named->second, placement.back(), plan.mesh);
+      placement.back() = beside_data(named->second, placement.back(), plan.mesh);
     } else {
       split_sequence(graph, node, signature, plan, placement.back());
     }

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <array>
+
 #include "graph/autodiff.hpp"
 
 namespace weft {
@@ -9,7 +11,12 @@ namespace weft {
 enum class NormKind : uint8_t {
   kLayer,  ///< subtracts the mean, and has a bias
   kRms,
+  kCentred,     ///< subtracts the mean, and has no bias
+  kRmsFromOne,  ///< multiplies by 1 + its weight, as Gemma's does
 };
+
+inline bool subtracts_mean(NormKind kind) { return kind == NormKind::kLayer || kind == NormKind::kCentred; }
+inline float weight_offset(NormKind kind) { return kind == NormKind::kRmsFromOne ? 1 : 0; }
 
 /// (x, weight, statistics, incoming) -> (x's gradient, the weight's in fp32[, the bias's in fp32]).
 struct NormGrad final : NamedOp<NormGrad> {
@@ -41,7 +48,8 @@ struct Norm final : NamedOp<Norm> {
   Norm(NormKind norm_kind, double eps, bool with_add = false)
       : kind(norm_kind), epsilon(static_cast<float>(eps)), adds(with_add) {}
   [[nodiscard]] std::string attributes() const override {
-    return fmt::format("{}, eps {}", kind == NormKind::kLayer ? "layer" : "rms", epsilon);
+    return fmt::format("{}, eps {}",
+                       std::array{"layer", "rms", "centred", "rms from one"}.at(static_cast<size_t>(kind)), epsilon);
   }
 
   [[nodiscard]] Signature signature(const Types& inputs) const override {

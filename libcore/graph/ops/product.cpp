@@ -28,9 +28,10 @@ struct Factored {
 };
 
 /// Takes the operands in whichever order gives `out` without a transposition.
-ValueId emit_product(Builder& builder, Factored first, Factored second, const std::string& out) {
+ValueId emit_product(Builder& builder, Factored first, Factored second, const std::string& out, const Product& like) {
   if (!has(first.factors, out.front())) std::swap(first, second);
-  return builder.emit(Product(first.factors, second.factors, out), {first.value, second.value});
+  return builder.emit(Product(first.factors, second.factors, out).scaled(like.scale()).in_fp8(like.is_fp8()),
+                      {first.value, second.value});
 }
 
 }  // namespace
@@ -51,6 +52,24 @@ Product::Product(std::string lhs, std::string rhs, std::string out, Epilogue epi
   }
 }
 
+Product Product::scaled(float scale) const {
+  Product copy = *this;
+  copy.scale_ = scale;
+  return copy;
+}
+
+Product Product::widened() const {
+  Product copy = *this;
+  copy.is_wide_ = true;
+  return copy;
+}
+
+Product Product::in_fp8(bool is_fp8) const {
+  Product copy = *this;
+  copy.is_fp8_ = is_fp8;
+  return copy;
+}
+
 bool Product::takes(const std::string& lhs, const std::string& rhs, const std::string& out) {
   const std::string rows = shared_factors(out, lhs);
   const std::string columns = shared_factors(out, rhs);
@@ -63,11 +82,12 @@ bool Product::takes(const std::string& lhs, const std::string& rhs, const std::s
 
 std::string Product::attributes() const {
   constexpr std::array kEpilogues{"", ", gelu", ", gelu's gradient", ", sums of lhs", ", sums of rhs"};
-  return lhs_ + "," + rhs_ + "->" + out_ + kEpilogues.at(static_cast<size_t>(epilogue_));
+  return lhs_ + "," + rhs_ + "->" + out_ + kEpilogues.at(static_cast<size_t>(epilogue_)) +
+         (scale_ != 1 ? fmt::format(" * {}", scale_) : "") + (is_fp8_ ? ", fp8" : "");
 }
 
 Signature Product::signature(const Types& inputs) const {
-  Signature signature{{lhs_, rhs_}, {out_}, {inputs.at(0).dtype}};
+  Signature signature{{lhs_, rhs_}, {out_}, {is_wide_ ? DType::kF32 : inputs.at(0).dtype}};
   if (has_bias(inputs.size())) {
     signature.inputs.push_back(columns_);
     signature.whole = summed_;  // or each rank's partial sum would hold the bias
@@ -95,8 +115,8 @@ double Product::epilogue_traffic(const Types& inputs, const Types& outputs) cons
 
 void Product::differentiate(Gradient& gradient) const {
   const Factored incoming{gradient.incoming(), out_};
-  gradient.give(0, emit_product(gradient, incoming, {gradient.input(1), rhs_}, lhs_));
-  gradient.give(1, emit_product(gradient, incoming, {gradient.input(0), lhs_}, rhs_));
+  gradient.give(0, emit_product(gradient, incoming, {gradient.input(1), rhs_}, lhs_, *this));
+  gradient.give(1, emit_product(gradient, incoming, {gradient.input(0), lhs_}, rhs_, *this));
 }
 
 MatrixForm Product::matrix_form(const Shape& lhs, const Shape& rhs) const {

@@ -46,6 +46,13 @@ class Product final : public NamedOp<Product> {
   explicit Product(const MatrixForm& form, Epilogue epilogue = Epilogue::kNone)
       : Product(form.lhs_transposed ? "km" : "mk", form.rhs_transposed ? "nk" : "kn", "mn", epilogue) {}
   Product(const Product& plain, Epilogue epilogue) : Product(plain.lhs_, plain.rhs_, plain.out_, epilogue) {}
+  /// The same, with its sums multiplied by a number before any addend joins them. It takes no bias and no epilogue.
+  [[nodiscard]] Product scaled(float scale) const;
+
+  /// The same, with an output in fp32 whatever the inputs' precision. Its gradient comes in theirs.
+  [[nodiscard]] Product widened() const;
+  /// The same, to be computed from operands that are rounded to fp8, as are its gradients; or not.
+  [[nodiscard]] Product in_fp8(bool is_fp8) const;
   [[nodiscard]] static bool takes(const std::string& lhs, const std::string& rhs, const std::string& out);
 
   [[nodiscard]] std::string attributes() const override;
@@ -62,6 +69,9 @@ class Product final : public NamedOp<Product> {
   [[nodiscard]] int bias_rank() const { return count_of(columns_); }
   [[nodiscard]] bool has_bias(size_t inputs) const { return inputs > 2 && epilogue_ != Epilogue::kGeluGradient; }
   [[nodiscard]] Epilogue epilogue() const { return epilogue_; }
+  [[nodiscard]] bool is_wide() const { return is_wide_; }
+  [[nodiscard]] bool is_fp8() const { return is_fp8_; }
+  [[nodiscard]] float scale() const { return scale_; }
   /// The bytes that the epilogue would read and write as a kernel of its own.
   [[nodiscard]] double epilogue_traffic(const Types& inputs, const Types& outputs) const;
 
@@ -69,6 +79,9 @@ class Product final : public NamedOp<Product> {
   std::string lhs_, rhs_, out_;
   std::string rows_, columns_, summed_;
   Epilogue epilogue_;
+  float scale_ = 1;
+  bool is_wide_ = false;
+  bool is_fp8_ = false;
 };
 
 }  // namespace weft

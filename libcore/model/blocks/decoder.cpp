@@ -5,114 +5,171 @@
 #include "graph/ops/embedding.hpp"
 #include "model/blocks/attention.hpp"
 #include "model/blocks/mlp.hpp"
-#include "model/rotary.hpp"
 
 namespace weft {
 namespace {
 
-ValueId embedding_table(const Decoder& model, LayerBuilder& b) {
-  return b.vocabulary_table("model.embed_tokens.weight", model.vocabulary, model.hidden,
-                            {0, model.deviation, model.padding_row});
-}
+/// Builds one layer of a decoder.
+class DecoderLayer {
+ public:
+  DecoderLayer(const Decoder& model, LayerBuilder& builder, int64_t depth = 0)
+      : model_(model),
+        names_(model.names),
+        b_(builder),
+        depth_(depth),
+        block_(fmt::format("{}{}.{}.", names_.base, names_.blocks, depth)) {}
 
-ValueId embed(const Decoder& model, LayerBuilder& b) {
-  return b.emit(Embedding(model.padding_row), {embedding_table(model, b), b.batch(batch::kTokens)});
-}
+  ValueId embed() {
+    ValueId x = b_.emit(Embedding(model_.padding_row), {embedding_table(), b_.batch(batch::kTokens)});
+    x = projected(scaled(x, model_.embedding_scale), names_.project_in, model_.hidden);
+    if (!names_.positions.empty()) {
+      const ValueId places =
+          b_.table(names_.base + names_.positions + ".weight",
+                   {"position", model_.context + model_.task.first_position}, model_.hidden, {0, model_.deviation});
+      x = b_.add(x, b_.emit(Embedding(), {places, b_.batch(batch::kPositions)}));
+    }
+    return b_.dropout(normed(x, names_.base, names_.embedding_norm), model_.embedding_dropout, "output");
+  }
 
-ValueId attend(const Decoder& model, LayerBuilder& b, ValueId x, int64_t depth) {
-  const std::string block = fmt::format("model.layers.{}", depth);
-  const std::string name = block + ".self_attn";
-  AttentionBlock attention{.names = projection_names(name),
-                           .heads = model.heads,
-                           .kv_heads = model.kv_heads,
-                           .head_dim = model.head_dim,
-                           .deviation = model.deviation,
-                           .qkv_bias = model.qkv_bias,
-                           .output_bias = model.output_bias,
-                           .head_norm_epsilon = model.epsilon,
-                           .rotary_table = rotary_table(model.frequencies, b.positions()),
-                           .dropout = model.attention_dropout,
-                           .mask = {.window = model.windows.at(depth)}};
-  if (model.normalises_heads) attention.head_norms = {name + ".q_norm", name + ".k_norm"};
-  return b.add(x, attention.build(b, b.norm(x, block + ".input_layernorm", NormKind::kRms, model.epsilon)));
-}
+  ValueId attention_half(ValueId x) {
+    return half(x, names_.attention_norm, model_.attention_output_dropout, &DecoderLayer::attend);
+  }
+  ValueId mlp_half(ValueId x) { return half(x, names_.mlp_norm, model_.mlp_output_dropout, &DecoderLayer::mlp); }
 
-ValueId mlp(const Decoder& model, LayerBuilder& b, ValueId x, int64_t depth) {
-  const std::string block = fmt::format("model.layers.{}", depth);
-  const MlpBlock gated{.gate = block + ".mlp.gate_proj",
-                       .up = block + ".mlp.up_proj",
-                       .down = block + ".mlp.down_proj",
-                       .inner = model.inner,
-                       .activation = model.activation,
-                       .deviation = model.deviation,
-                       .bias = model.mlp_bias};
-  return b.add(x, gated.build(b, b.norm(x, block + ".post_attention_layernorm", NormKind::kRms, model.epsilon)));
-}
+  /// The two outputs are added first, so that under tp one reduction may serve both.
+  ValueId parallel_block(ValueId x) {
+    const ValueId input = normed(x, block_, names_.attention_norm);
+    const ValueId attended = b_.dropout(attend(input), model_.attention_output_dropout, "attention output");
+    const ValueId own = mlp(names_.mlp_norm.empty() ? input : normed(x, block_, names_.mlp_norm));
+    const double dropout = model_.mlp_output_dropout;
+    return b_.add(x, model_.drops_out_of_sum ? b_.dropout(b_.add(attended, own), dropout, "output")
+                                             : b_.add(attended, b_.dropout(own, dropout, "output")));
+  }
 
-ValueId head(const Decoder& model, LayerBuilder& b, ValueId x) {
-  const ValueId normed = b.norm(x, "model.norm", NormKind::kRms, model.epsilon);
-  const ValueId table =
-      model.tied ? embedding_table(model, b)
-                 : b.vocabulary_table("lm_head.weight", model.vocabulary, model.hidden, {0, model.deviation});
-  return b.head({normed, table, model.vocabulary});
-}
+  ValueId head(ValueId x) {
+    const int64_t width = model_.embedding_width;
+    x = projected(normed(x, names_.base, names_.final_norm), names_.project_out, width);
+    if (const int64_t labels = model_.task.labels; labels > 0)
+      return b_.head({x, b_.table("score.weight", {"labels", labels}, width, {0, model_.deviation}), labels});
+    const ValueId table =
+        model_.tied ? embedding_table()
+                    : b_.vocabulary_table(names_.head + ".weight", model_.vocabulary, width, {0, model_.deviation});
+    const ValueId bias = model_.head_bias ? b_.bias_beside(table, names_.head + ".bias") : kNone;
+    return b_.head({scaled(x, model_.logit_scale), table, model_.vocabulary, bias, model_.logit_cap});
+  }
+
+ private:
+  ValueId embedding_table() {
+    return b_.vocabulary_table(names_.base + names_.embedding + ".weight", model_.vocabulary, model_.embedding_width,
+                               {0, model_.deviation, model_.padding_row});
+  }
+
+  ValueId scaled(ValueId x, double factor) { return factor == 1 ? x : compose::scale(b_, x, factor); }
+
+  ValueId normed(ValueId x, const std::string& within, const std::string& name) {
+    return name.empty() ? x : b_.norm(x, within + name, model_.norm, model_.epsilon);
+  }
+
+  ValueId projected(ValueId x, const std::string& name, int64_t width) {
+    if (name.empty()) return x;
+    return b_.linear(
+        x, {names_.base + name, {{"hidden", b_.type(x).shape.back()}}, {{"features", width}}, model_.deviation});
+  }
+
+  ValueId half(ValueId x, const std::string& norm, double dropout, ValueId (DecoderLayer::*inside)(ValueId)) {
+    const bool is_norm_last = model_.order == Decoder::Order::kNormLast;
+    const ValueId input = is_norm_last ? x : normed(x, block_, norm);
+    const ValueId sum =
+        b_.add(model_.adds_to_normed_input ? input : x, b_.dropout((this->*inside)(input), dropout, "output"));
+    return is_norm_last ? normed(sum, block_, norm) : sum;
+  }
+
+  [[nodiscard]] std::optional<Constant> rotation() const {
+    const bool has_own = model_.rotary_of_windows && model_.windows.at(depth_) > 0;
+    const std::optional<Rotary>& rotary = has_own ? model_.rotary_of_windows : model_.rotary;
+    if (!rotary) return std::nullopt;
+    Constant table = rotary_table(*rotary, b_.positions(), b_.context());
+    if (has_own) table.name += ".of_windows";
+    return table;
+  }
+
+  ValueId attend(ValueId x) {
+    const std::string name = block_ + names_.attention;
+    const std::optional<Constant> table = rotation();
+    if (model_.latent_attention && table) return model_.latent_attention->build(b_, x, name, *table);
+    AttentionBlock attention{.names = projection_names(name),
+                             .heads = model_.heads,
+                             .kv_heads = model_.kv_heads,
+                             .head_dim = model_.head_dim,
+                             .deviation = model_.deviation,
+                             .output_deviation = model_.output_deviation,
+                             .qkv_bias = model_.qkv_bias,
+                             .output_bias = model_.output_bias,
+                             .stored_in_by_out = model_.stored_in_by_out,
+                             .is_fused_by_head = model_.is_fused_by_head,
+                             .head_norm_epsilon = model_.epsilon,
+                             .head_norm_kind = model_.norm,
+                             .rotary_table = table,
+                             .rotates_neighbours = model_.rotates_neighbours,
+                             .scale = model_.score_scales.at(depth_),
+                             .dropout = model_.attention_dropout,
+                             .mask = {.window = model_.windows.at(depth_)},
+                             .shaping = model_.shaping};
+    if (!names_.fused_qkv.empty()) {
+      const std::string& fused = attention.fused_name = name + "." + names_.fused_qkv;
+      attention.names = {fused + ".q", fused + ".k", fused + ".v"};
+    }
+    attention.names[3] = name + "." + names_.output;
+    if (model_.normalises_heads) attention.head_norms = {name + ".q_norm", name + ".k_norm"};
+    return normed(attention.build(b_, x), block_, names_.after_attention);
+  }
+
+  ValueId mlp(ValueId x) {
+    if (model_.has_experts.at(depth_)) {
+      ExpertsBlock experts = model_.experts;
+      experts.name = block_ + experts.name;
+      return experts.build(b_, x);
+    }
+    const auto own = [&](const std::string& name) { return name.empty() ? name : block_ + name; };
+    const MlpBlock dense{.gate = own(names_.gate),
+                         .up = own(names_.up),
+                         .down = own(names_.down),
+                         .fused_name = own(names_.fused_gate_up),
+                         .inner = model_.inner,
+                         .activation = model_.activation,
+                         .deviation = model_.deviation,
+                         .output_deviation = model_.output_deviation,
+                         .bias = model_.mlp_bias,
+                         .stored_in_by_out = model_.stored_in_by_out};
+    return normed(dense.build(b_, x), block_, names_.after_mlp);
+  }
+
+  const Decoder& model_;
+  const Decoder::Names& names_;
+  LayerBuilder& b_;
+  int64_t depth_;
+  std::string block_;
+};
 
 }  // namespace
 
-Decoder::Decoder(const Config& config, const Defaults& defaults)
-    : vocabulary(config.size("vocab_size", defaults.vocabulary)),
-      context(config.size("max_position_embeddings", defaults.context)),
-      hidden(config.size("hidden_size", 4096)),
-      inner(config.size("intermediate_size", defaults.inner)),
-      blocks(config.integer("num_hidden_layers", 32, 1, kMostBlocks)),
-      heads(config.size("num_attention_heads", 32)),
-      kv_heads(config.size("num_key_value_heads", defaults.kv_heads == 0 || config.is_null("num_key_value_heads")
-                                                      ? heads
-                                                      : defaults.kv_heads)),
-      head_dim(config.size("head_dim", defaults.head_dim == 0 ? hidden / heads : defaults.head_dim)),
-      epsilon(config.number("rms_norm_eps", 1e-6, 0, 1)),
-      attention_dropout(config.probability("attention_dropout", 0)),
-      deviation(static_cast<float>(config.number("initializer_range", 0.02, 0, 100))),
-      activation(read_activation(config, "hidden_act", ActivationKind::kSilu)),
-      tied(config.flag("tie_word_embeddings", false)),
-      frequencies(rotary_frequencies(config, head_dim)),
-      padding_row(read_padding_row(config, vocabulary, kNone)),
-      windows(blocks) {
-  if (heads % kv_heads != 0) config.reject("num_key_value_heads", fmt::format("must divide the {} query heads", heads));
-  if (head_dim == 0 || head_dim % 2 != 0) {
-    config.reject(config.has("head_dim") ? "head_dim" : "num_attention_heads",
-                  fmt::format("gives heads of width {}; rotary embeddings need an even width", head_dim));
-  }
-}
-
-int64_t read_window(const Config& config) {
-  return config.is_null("sliding_window") ? 0 : config.integer("sliding_window", 4096, 1, INT32_MAX);
-}
-
-void Decoder::read_windows_by_layer(const Config& config) {
-  const int64_t window = config.flag("use_sliding_window", false) ? read_window(config) : 0;
-  const int64_t first_sliding = config.integer("max_window_layers", 28, 0, kLargestConfigSize);
-  const std::vector<size_t> types = config.choices("layer_types", {"full_attention", "sliding_attention"});
-  if (config.has("layer_types") && std::ssize(types) != blocks) {
-    config.reject("layer_types", fmt::format("must have one entry for each of the {} layers", blocks));
-  }
-  for (int64_t i = 0; i < blocks; ++i) {
-    const bool is_listed = !types.empty() && types[i] == 1;
-    if (is_listed && window == 0) {
-      config.reject("layer_types", "has sliding_attention, which needs use_sliding_window and a sliding_window");
-    }
-    if (types.empty() ? i >= first_sliding : is_listed) windows[i] = window;
-  }
-}
-
 ModelSpec Decoder::describe() const {
   const auto model = std::make_shared<const Decoder>(*this);
-  ModelSpec spec{"", vocabulary, context, false, "model."};
+  const auto of_block = [&](ValueId (DecoderLayer::*part)(ValueId)) -> BlockHalf {
+    return [=](LayerBuilder& b, ValueId x, int64_t depth) { return (DecoderLayer(*model, b, depth).*part)(x); };
+  };
+  const bool is_parallel = order == Order::kParallel;
+  ModelSpec spec{"", vocabulary, context, context_is_limit, names.base.substr(0, names.base.find('.') + 1)};
   spec.layers = transformer_layers(
-      blocks, [=](LayerBuilder& b, ValueId) { return embed(*model, b); },
-      [=](LayerBuilder& b, ValueId x, int64_t depth) { return attend(*model, b, x, depth); },
-      [=](LayerBuilder& b, ValueId x, int64_t depth) { return mlp(*model, b, x, depth); },
-      [=](LayerBuilder& b, ValueId x) { return head(*model, b, x); });
+      blocks, [=](LayerBuilder& b, ValueId) { return DecoderLayer(*model, b).embed(); },
+      of_block(is_parallel ? &DecoderLayer::parallel_block : &DecoderLayer::attention_half),
+      is_parallel ? BlockHalf() : of_block(&DecoderLayer::mlp_half),
+      [=](LayerBuilder& b, ValueId x) { return DecoderLayer(*model, b).head(x); });
+  spec.task = task;
+  if (task.labels > 0) spec.head_prefixes = {"score."};
+  if (std::ranges::count(has_experts, true) > 0)
+    spec.mixture = {experts.experts, experts.router.picks, experts.router.has_bias, balance_weight};
+  spec.class_prefix = class_prefix;
   return spec;
 }
 

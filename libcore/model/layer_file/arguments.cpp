@@ -112,11 +112,19 @@ std::optional<std::string> LayerArguments::table(const std::string& key) {
   return std::get<bool>(entry->value) ? std::optional<std::string>("{}") : std::nullopt;
 }
 
-ValueId LayerCall::tokens(const LayerBuilder& b) const {
+ValueId LayerCall::features(const LayerBuilder& b) const {
   if (inputs.size() != 1) refuse("takes one input, and has {}; join them with an add or a concat first", inputs.size());
   const TensorType type = b.type(inputs[0]);
   if (type.dtype == DType::kI32) refuse("is given the batch's ids; start the model with an embedding");
-  if (type.rank() != 3) refuse("needs an input of [batch, seq, width], but gets {}", to_string(type.shape));
+  if (b.is_given(inputs[0])) refuse("is given the batch's images; start the model with a convolution, or with patches");
+  return inputs[0];
+}
+
+ValueId LayerCall::tokens(const LayerBuilder& b) const {
+  const TensorType type = b.type(features(b));
+  if (type.rank() != 3)
+    refuse("needs an input of [batch, seq, width], but gets {}{}", to_string(type.shape),
+           model.task.reads_images() ? "; put a mean_pool before it" : "");
   return inputs[0];
 }
 

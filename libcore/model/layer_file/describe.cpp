@@ -1,7 +1,9 @@
 // Turns a layer file's instances into layer specs.
 
 #include <algorithm>
+#include <numeric>
 
+#include "graph/ops/router.hpp"
 #include "model/compose.hpp"
 #include "model/families/families.hpp"
 #include "model/layer_file/instances.hpp"
@@ -95,6 +97,18 @@ void check_ends_in_one_head(const std::vector<LayerInstance>& layers) {
   }
 }
 
+Mixture mixture_in(const Graph& graph) {
+  Mixture mixture{.has_bias = true};
+  for (const Node& node : graph.nodes) {
+    const auto* router = dynamic_cast<const Router*>(node.op.get());
+    if (router == nullptr) continue;
+    mixture.experts = std::gcd(mixture.experts, graph.values[node.inputs[0]].type.shape.back());
+    mixture.picks = std::max<int64_t>(mixture.picks, router->options.picks);
+    mixture.has_bias = mixture.has_bias && router->options.has_bias;
+  }
+  return mixture;
+}
+
 }  // namespace
 
 ModelSpec describe_layer_file(const Config& config, const LayerTypes& types) {
@@ -112,6 +126,11 @@ ModelSpec describe_layer_file(const Config& config, const LayerTypes& types) {
     };
     model.layers.push_back({layer.name, build, layer.splits_after});
   }
+  model.normalises_batches = std::ranges::any_of(
+      file->layers, [](const LayerInstance& layer) { return layer.body && layer.body->name == "batch_norm"; });
+  const auto has_experts = [](const LayerInstance& layer) { return layer.body && layer.body->name == "experts"; };
+  if (std::ranges::any_of(file->layers, has_experts))
+    model.mixture = mixture_in(build_graph(model, {.seq_len = model.context}));
   return model;
 }
 

@@ -56,9 +56,19 @@ class Expander {
     for (const char* key : {"layer", "group", "order", "sizes"}) keys.has(key);
     const Objective* objective = all_objectives()[keys.choice("task", objective_words(&Objective::Facts::task))];
     const int64_t labels =
-        objective->facts.labels_rows ? keys.integer("labels", std::nullopt, 2, kLargestConfigSize) : 0;
-    const Task task{objective, keys.size("token_types", 0), labels};
-    result_.model = {keys.size("vocabulary"), keys.size("context", 1024), task,
+        objective->facts.regresses
+            ? 1
+            : (objective->facts.labels_rows ? keys.integer("labels", std::nullopt, 2, kLargestConfigSize) : 0);
+    Task task{objective, keys.size("token_types", 0), labels};
+    const int64_t side = objective->facts.labels_rows ? keys.integer("image_size", 0, 1, kLongestImageSide) : 0;
+    if (side > 0) task.image = {side, side, keys.integer("patch_size", 0, 1, side)};
+    if (side > 0) top.input = batch::kImage;
+    const int64_t vocabulary = side > 0 ? 0 : keys.size("vocabulary");
+    if (objective->facts.has_source) {
+      task.start_token = static_cast<int32_t>(keys.integer("start_token", 0, 0, vocabulary - 1));
+      top.input = batch::kSource;
+    }
+    result_.model = {vocabulary, side > 0 ? task.image.tokens() : keys.size("context", 1024), task,
                      static_cast<float>(keys.number("deviation", 0.02, 0, 100))};
     keys.reject_unasked();
   }
@@ -256,8 +266,16 @@ class Expander {
     const std::string name = node->value_exact<std::string>().value_or("");
     if (name == "previous") return previous(scope);
     if (name == "input") return scope.input;
-    for (const BatchInput& input : {batch::kTokens, batch::kPositions, batch::kTokenTypes}) {
-      if (name == fmt::format("batch.{}", input.name)) return input;
+    for (const BatchInput& input :
+         {batch::kTokens, batch::kPositions, batch::kTokenTypes, batch::kSource, batch::kImage}) {
+      if (name != fmt::format("batch.{}", input.name)) continue;
+      const Task& task = result_.model.task;
+      if (input == batch::kSource && !task.facts().has_source)
+        layer.reject(node, R"(a source needs task = "seq2seq", at the top of the file)");
+      if ((input == batch::kImage) != task.reads_images())
+        layer.reject(node,
+                     "a model reads batch.image, and nothing else, if it has an image_size at the top of the file");
+      return input;
     }
     return named(layer, node, scope).last_layer;
   }
@@ -265,7 +283,8 @@ class Expander {
   /// Looks in the scope's own run, and then in those round it.
   [[nodiscard]] const Named& named(const Declaration& layer, const toml::node* node, const Scope& scope) const {
     const std::string name = node->value_exact<std::string>().value_or("");
-    std::vector<std::string> near{"previous", "input", "batch.tokens", "batch.positions", "batch.token_types"};
+    std::vector<std::string> near{"previous",          "input",        "batch.tokens", "batch.positions",
+                                  "batch.token_types", "batch.source", "batch.image"};
     for (const Scope* own = &scope; own != nullptr; own = own->outer) {
       if (const auto found = names_.find(own->prefix + name); found != names_.end()) return found->second;
     }
