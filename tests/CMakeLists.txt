@@ -20,6 +20,9 @@ if(WEFT_SANITIZE)
   set(test_seconds 1800)
 endif()
 
+# Open MPI leaks by design. A larger quarantine would spend a short run's time on fresh pages.
+set(asan_options detect_leaks=0:quarantine_size_mb=32)
+
 function(weft_unit_tests name)
   weft_test_program(${name} ${ARGN})
   add_test(NAME unit.${name} COMMAND ${name}_tests)
@@ -37,15 +40,17 @@ set_tests_properties(unit.ops unit.ops.without_bf16_instructions PROPERTIES PROC
 # weft_mpi_test(NAME FOLDER COMMAND...) runs in that folder of tests/, which is also the test's label.
 function(weft_mpi_test name folder)
   add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests/${folder})
-  # Two mpiruns that share a scratch folder race to make and remove it. Open MPI leaks by design. A GPU stays hidden.
+  # Two mpiruns that share a scratch folder race to make and remove it. A GPU stays hidden.
   # Open MPI 5's memory hooks overwrite AddressSanitizer's.
+  # Probing for network cards and for hwloc's plug-ins would take half of a small launch.
   set(scratch ${PROJECT_BINARY_DIR}/tests/mpi-scratch/${name})
   file(MAKE_DIRECTORY ${scratch})
   set(environment WEFT_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} OMPI_MCA_orte_tmpdir_base=${scratch}
-    OMPI_MCA_mpi_yield_when_idle=1 OMP_WAIT_POLICY=passive ASAN_OPTIONS=detect_leaks=0 CUDA_VISIBLE_DEVICES=-1
+    OMPI_MCA_mpi_yield_when_idle=1 OMP_WAIT_POLICY=passive ASAN_OPTIONS=${asan_options} CUDA_VISIBLE_DEVICES=-1
     XDG_CACHE_HOME=${scratch} OMPI_MCA_memory=^patcher OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
     OMPI_MCA_rmaps_base_oversubscribe=1 MPIR_CVAR_CH4_PROGRESS_THROTTLE=1
-    MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=16 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
+    MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=16 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+    OMPI_MCA_pml=ob1 HWLOC_PLUGINS_PATH=${scratch})
   set_tests_properties(${name} PROPERTIES LABELS ${folder} TIMEOUT ${test_seconds} ENVIRONMENT "${environment}")
 endfunction()
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <map>
 #include <memory>
+#include <vector>
 
 #include "runtime/device.hpp"
 
@@ -22,7 +23,8 @@ class Bf16Products {
 
  private:
   class Primitive;
-  std::map<std::array<int64_t, 12>, std::shared_ptr<Primitive>> primitives_;
+  std::map<std::array<int64_t, 12>, std::vector<std::shared_ptr<Primitive>>> primitives_;  ///< of each shape's parts
+  std::vector<std::vector<std::byte>> scratches_;                                          ///< one for each part
 };
 
 }  // namespace weft::cpu

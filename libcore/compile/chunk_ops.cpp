@@ -54,9 +54,11 @@ InstructionList fetch_weights(const Chunk& chunk, Program& program, const Pipeli
   return list;
 }
 
-InstructionList clear_gradients(const Chunk& chunk, const std::vector<bool>& is_written, const PipelineRank& pp_rank) {
+InstructionList clear_gradients(const Chunk& chunk, const std::vector<bool>& is_written, const Program& program,
+                                const PipelineRank& pp_rank) {
   const Operand& whole = chunk.whole_gradients;
-  const bool is_pooled = holds_blocks(pp_rank.pool_of(whole));
+  // Where the memory has other uses, the padding between parameters does not stay zero by itself.
+  const bool is_shared = holds_blocks(pp_rank.pool_of(whole)) || program.lends_gradients();
   std::vector<std::array<int64_t, 2>> ranges;
   const auto clear = [&](int64_t first, int64_t end) {
     if (first >= end) return;
@@ -67,11 +69,11 @@ InstructionList clear_gradients(const Chunk& chunk, const std::vector<bool>& is_
   for (size_t place = 0; place < is_written.size(); ++place) {
     const ParameterShard& shard = pp_rank.parameters[chunk.parameters[place]];
     const int64_t end = shard.first + shard.gradient.pitch.extent(shard.gradient.type.elements());
-    if (is_pooled) clear(covered, shard.first);
+    if (is_shared) clear(covered, shard.first);
     if (!is_written[place]) clear(shard.first, end);
     covered = std::max(covered, end);
   }
-  if (is_pooled) clear(covered, whole.type.elements());
+  if (is_shared) clear(covered, whole.type.elements());
   InstructionList list;
   for (const auto& [first, end] : ranges) list.emplace_back(Copy{{}, whole.view(first, {end - first})});
   return list;

@@ -11,7 +11,8 @@ InstructionList fetch_weights(const Chunk& chunk, Program& program, const Pipeli
 
 /// Zeroes what the passes will not write of the chunk's whole gradients: the other parameters and, in a block that
 /// other chunks have used, the padding.
-InstructionList clear_gradients(const Chunk& chunk, const std::vector<bool>& is_written, const PipelineRank& pp_rank);
+InstructionList clear_gradients(const Chunk& chunk, const std::vector<bool>& is_written, const Program& program,
+                                const PipelineRank& pp_rank);
 
 /// Which of a chunk's residencies in a step this is.
 struct Accumulation {

@@ -68,6 +68,7 @@ std::span<const Compilation::Pass> Compilation::table() {
       Pass{"add_moves", apply_pass<add_moves>, check_program<verify_gradients>},
       Pass{"add_update", apply_pass<add_update>, check_program<verify_timelines>},
       Pass{"assign_handles", apply_pass<assign_handles>, check_program<verify_moves>, "8-schedule"},
+      Pass{"lend_gradients", apply_pass<lend_gradients>},
       Pass{"allocate", apply_pass<allocate>, check_program<verify_memory>, "9-allocate"},
   };
   return kTable;

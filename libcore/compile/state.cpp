@@ -33,6 +33,9 @@ void add_chunk_buffers(const ChunkPlan& wanted, const TensorType& whole, const O
       add("gradients", wanted.pools_gradients ? Pool::kGradientBlocks : Pool::kState, DType::kF32, whole.elements());
   chunk.gradient = wanted.pools_gradients ? add("own_gradients", home(Offload::kAll), DType::kF32, part)
                                           : chunk.own_part(chunk.whole_gradients);
+  for (const Operand& gradients : {chunk.whole_gradients, chunk.gradient}) {
+    if (pp_rank.pool_of(gradients) == Pool::kState) pp_rank.buffers[gradients.buffer].order = -1;
+  }
   for (const std::string& slot : optimizer->rule_for(any).slots())
     chunk.slots.emplace_back(slot, add(slot, home(Offload::kOptimizer), DType::kF32, part));
 }

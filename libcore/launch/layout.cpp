@@ -8,6 +8,7 @@
 #include "job/keys.hpp"
 #include "job/read.hpp"
 #include "launch/cluster_probe.hpp"
+#include "plan/objectives.hpp"
 #include "probe/machine.hpp"
 #include "report/forecast_reports.hpp"
 #include "search/candidates.hpp"

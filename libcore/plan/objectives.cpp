@@ -5,8 +5,22 @@
 #include "base/error.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "hf/peft.hpp"
 
 namespace weft {
+namespace {
+
+/// A classifier's config with a masked model's head; any other as it is.
+Config as_masked_model(const Config& config, const Path& model) {
+  if (!config.is_classifier() || describe_model(config).task.pools_last || describe_model(config).task.reads_images())
+    return config;
+  Json changed = Json::parse(config.text());
+  changed["architectures"] = {describe_model(config).class_prefix + "ForMaskedLM"};
+  for (const char* key : {"num_labels", "id2label", "label2id", "problem_type"}) changed.erase(key);
+  return {changed.dump(2) + "\n", (model / "config.json").string()};
+}
+
+}  // namespace
 
 ModelSpec with_objective(ModelSpec model, const Job& job) {
   if (job.compares_pairs() && model.task.facts().writes_text) model.task.objective = job.train.objective;
@@ -73,13 +87,37 @@ int64_t tokens_worth(const ModelSpec& model, int64_t row_tokens) {
   return std::max(row_tokens, image.patch == 0 ? image.height * image.width / kPixelsOfToken : 0);
 }
 
-Config as_masked_model(const Config& config, const Path& model) {
-  if (!config.is_classifier() || describe_model(config).task.pools_last || describe_model(config).task.reads_images())
-    return config;
-  Json changed = Json::parse(config.text());
-  changed["architectures"] = {describe_model(config).class_prefix + "ForMaskedLM"};
-  for (const char* key : {"num_labels", "id2label", "label2id", "problem_type"}) changed.erase(key);
-  return {changed.dump(2) + "\n", (model / "config.json").string()};
+Config read_model_config(const Job& job) {
+  if (is_present(job.model.path / kAdapterConfigName) && !is_present(job.model.path / "config.json"))
+    job.reject("model.path", "is an adapter; name it in lora.from, and here the model that it adapts");
+  if (!is_folder(job.model.path) && (job.model.path.extension() != ".toml" || !is_present(job.model.path))) {
+    job.reject("model.path",
+               fmt::format("{}; name a Hugging Face folder, which holds config.json, or a layer file (.toml){}",
+                           is_present(job.model.path) ? "is not a folder" : "does not exist", job.model.path_advice));
+  }
+  Config config = Config::read(job.model.path);
+  const std::vector<std::string>& names = job.model.label_names;
+  const bool wants_masked = job.train.objective != nullptr && job.train.objective->facts.hides_tokens;
+  if (wants_masked && job.model.labels)
+    job.reject("model.labels", "is for a classifier, but train.objective is masked; remove one of them");
+  if (wants_masked && names.empty()) return as_masked_model(config, job.model.path);
+  const bool wants_scores = job.train.objective != nullptr && job.train.objective->facts.regresses;
+  if (wants_scores && job.model.labels)
+    job.reject("model.labels", "is for a classifier, but train.objective is regress; remove one of them");
+  const bool gives_classes = job.model.labels || !names.empty();
+  if (config.is_layer_file() && gives_classes)
+    job.reject("model.labels", "is not for a layer file, which has its own labels; remove it");
+  if (config.is_layer_file()) return config;
+  const ModelSpec model = describe_model(config);
+  // An image model is a classifier, even if it was saved without a head.
+  if (!gives_classes && !wants_scores && (config.is_classifier() || !model.task.reads_images())) return config;
+  if (wants_scores && model.task.facts().regresses) return config;
+  if (model.class_prefix.empty())
+    job.reject(job.model.labels ? "model.labels" : "train.objective",
+               fmt::format("asks for a classifier, and Transformers has none for {}; use another model", model.family));
+  return config.as_classifier(
+      model.class_prefix + (model.task.reads_images() ? kImageClassifierSuffix : kClassifierSuffix),
+      wants_scores ? 1 : (names.empty() ? job.model.labels.value_or(model.task.labels) : std::ssize(names)), names);
 }
 
 }  // namespace weft

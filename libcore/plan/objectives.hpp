@@ -12,8 +12,8 @@ ModelSpec with_objective(ModelSpec model, const Job& job);
 /// Refuses a model that cannot learn what train.objective asks for.
 void check_objective(const Job& job, const ModelSpec& model);
 
-/// A classifier's config with a masked model's head; any other as it is.
-Config as_masked_model(const Config& config, const Path& model);
+/// The config of the job's model, with the head that model.labels and train.objective ask for.
+Config read_model_config(const Job& job);
 
 /// Refuses keys that are for another kind of model, and layouts that this kind lacks.
 void check_keys_suit_model(const Job& job, const ModelSpec& model);

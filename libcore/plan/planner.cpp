@@ -6,9 +6,7 @@
 #include "base/text.hpp"
 #include "compile/padding.hpp"
 #include "graph/ops/attention.hpp"
-#include "hf/peft.hpp"
 #include "hf/stacks.hpp"
-#include "memory/file_shares.hpp"
 #include "optimizer/optimizer.hpp"
 #include "pipeline/schedule.hpp"
 #include "plan/fitting.hpp"
@@ -191,81 +189,6 @@ void take_programs(Fitted fitted, const DumpSink& dump, PlannedJob& planned) {
 
 }  // namespace
 
-bool PlannedJob::recomputes() const { return std::ranges::count(plan.recomputed, true) > 0; }
-
-bool PlannedJob::offloads() const {
-  return std::ranges::any_of(training.pp_ranks,
-                             [](const PipelineRank& pp_rank) { return pp_rank.pool(Pool::kStore).bytes() > 0; });
-}
-
-int64_t PlannedJob::parameter_count() const {
-  int64_t count = 0;
-  for (const Storage& tensor : model_tensors(forward)) count += product_of(tensor.shape);
-  return count;
-}
-
-int64_t PlannedJob::active_parameter_count() const {
-  std::map<std::string, int64_t> idle;  // by tensor
-  for (const Node& node : forward.nodes) {
-    for (int i = 0; i < 3 && node.op->name() == Experts::kName; ++i) {
-      const Parameter& stack = forward.parameters[forward.values[node.inputs[Experts::kFirstMatrix + i]].index];
-      const Shape shape = stack.shape();
-      idle[stack.storage.name] = (shape[0] - forward.values[node.inputs[1]].type.shape[2]) * shape[1] * shape[2];
-    }
-  }
-  int64_t count = parameter_count();
-  for (const auto& [name, own] : idle) count -= own;
-  return count;
-}
-
-std::string PlannedJob::parameters_text() const {
-  return with_commas(parameter_count()) + " parameters" +
-         (model.mixture.experts > 0 ? fmt::format(" ({} active)", with_commas(active_parameter_count())) : "");
-}
-
-std::string PlannedJob::rows_text() const {
-  const ImageShape& image = model.task.image;
-  if (model.task.reads_images())
-    return fmt::format("{} of {} by {}{}", counted(job.train.batch, "image"), image.height, image.width,
-                       model.normalises_batches ? fmt::format(", in groups of {}", job.norm_group) : "");
-  return fmt::format("{} of {}{} tokens", counted(job.train.batch, "row"), with_commas(job.seq_len),
-                     job.target_len > 0 ? " and " + with_commas(job.target_len) : "");
-}
-
-int64_t PlannedJob::stored_count() const {
-  int64_t count = 0;
-  for (const Storage& tensor : tensors) count += tensor.slots.empty() ? 0 : product_of(tensor.shape);
-  return count;
-}
-
-int64_t PlannedJob::saved_elements() const {
-  int64_t count = 0;
-  for (const Storage& tensor : tensors) count += product_of(tensor.shape) * (1 + std::ssize(tensor.slots));
-  return count;
-}
-
-int64_t PlannedJob::arena_bytes(int pp_rank) const {
-  return std::max({training.pp_ranks.at(pp_rank).arena_bytes,
-                   evaluation ? evaluation->pp_ranks.at(pp_rank).arena_bytes : 0,
-                   scoring ? scoring->pp_ranks.at(pp_rank).arena_bytes : 0});
-}
-
-int64_t PlannedJob::snapshot_bytes() const {
-  return takes_snapshots ? size_of(DType::kF32) * FileShares(saved_elements(), plan.mesh.ranks()).largest() : 0;
-}
-
-int64_t PlannedJob::held_bytes(int pp_rank) const {
-  const PipelineRank& own = training.pp_ranks.at(pp_rank);
-  return weft::held_bytes(own, plan) - own.arena_bytes + arena_bytes(pp_rank) +
-         (plan.target.is_gpu() ? 0 : snapshot_bytes());
-}
-
-int64_t PlannedJob::peak_bytes() const {
-  int64_t most = 0;
-  for (int pp_rank = 0; pp_rank < count_of(training.pp_ranks); ++pp_rank) most = std::max(most, held_bytes(pp_rank));
-  return most;
-}
-
 Plan make_plan(const Graph& graph, const Mesh& mesh, const Target& target, const Policy& policy,
                std::vector<std::string>* notices, int expert_ranks) {
   Sharding sharding = apply_policy(policy, graph, mesh, expert_ranks);
@@ -277,39 +200,6 @@ Plan make_plan(const Graph& graph, const Mesh& mesh, const Target& target, const
   plan.optimizer = std::make_shared<Optimizer>(optimizer_kinds().front().make({}));
   plan.most_logits_bytes = most_logits_bytes(target);
   return plan;
-}
-
-Config read_model_config(const Job& job) {
-  if (is_present(job.model.path / kAdapterConfigName) && !is_present(job.model.path / "config.json"))
-    job.reject("model.path", "is an adapter; name it in lora.from, and here the model that it adapts");
-  if (!is_folder(job.model.path) && (job.model.path.extension() != ".toml" || !is_present(job.model.path))) {
-    job.reject("model.path",
-               fmt::format("{}; name a Hugging Face folder, which holds config.json, or a layer file (.toml){}",
-                           is_present(job.model.path) ? "is not a folder" : "does not exist", job.model.path_advice));
-  }
-  Config config = Config::read(job.model.path);
-  const std::vector<std::string>& names = job.model.label_names;
-  const bool wants_masked = job.train.objective != nullptr && job.train.objective->facts.hides_tokens;
-  if (wants_masked && job.model.labels)
-    job.reject("model.labels", "is for a classifier, but train.objective is masked; remove one of them");
-  if (wants_masked && names.empty()) return as_masked_model(config, job.model.path);
-  const bool wants_scores = job.train.objective != nullptr && job.train.objective->facts.regresses;
-  if (wants_scores && job.model.labels)
-    job.reject("model.labels", "is for a classifier, but train.objective is regress; remove one of them");
-  const bool gives_classes = job.model.labels || !names.empty();
-  if (config.is_layer_file() && gives_classes)
-    job.reject("model.labels", "is not for a layer file, which has its own labels; remove it");
-  if (config.is_layer_file()) return config;
-  const ModelSpec model = describe_model(config);
-  // An image model is a classifier, even if it was saved without a head.
-  if (!gives_classes && !wants_scores && (config.is_classifier() || !model.task.reads_images())) return config;
-  if (wants_scores && model.task.facts().regresses) return config;
-  if (model.class_prefix.empty())
-    job.reject(job.model.labels ? "model.labels" : "train.objective",
-               fmt::format("asks for a classifier, and Transformers has none for {}; use another model", model.family));
-  return config.as_classifier(
-      model.class_prefix + (model.task.reads_images() ? kImageClassifierSuffix : kClassifierSuffix),
-      wants_scores ? 1 : (names.empty() ? job.model.labels.value_or(model.task.labels) : std::ssize(names)), names);
 }
 
 PlannedJob plan_job(const Job& job, const ModelSpec& model, const Resources& resources, const DumpSink& dump) {

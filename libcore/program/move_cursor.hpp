@@ -35,6 +35,27 @@ class MoveCursor {
   std::span<const Move> left_;
 };
 
+/// Calls visit(instruction) in the order of a step. A chunk op that runs in the background comes at its start and again
+/// at its finish.
+template <class Visit>
+void for_each_in_step(const PipelineRank& pp_rank, const Visit& visit) {
+  const std::vector<const InstructionList*> lists = pp_rank.lists();
+  MoveCursor cursor(pp_rank);
+  const auto visit_moves = [&](int action, int before) {
+    for (const Move& move : cursor.take_until(action, before)) {
+      if (move.kind != MoveKind::kBind && move.kind != MoveKind::kOverwrite) visit(pp_rank.chunk_ops[move.subject]);
+    }
+  };
+  for (int action = 0; action < count_of(pp_rank.timeline); ++action) {
+    if (!pp_rank.timeline[action].runs_instructions()) continue;
+    for (int at = 0; const Instruction& instruction : *lists[pp_rank.list_of(pp_rank.timeline[action])]) {
+      visit_moves(action, at++);
+      visit(instruction);
+    }
+  }
+  visit_moves(count_of(pp_rank.timeline), 0);
+}
+
 /// A bit for each output of that instruction which these moves have it overwrite.
 inline unsigned overwritten_outputs(std::span<const Move> moves, int action, int before) {
   unsigned outputs = 0;

@@ -38,7 +38,7 @@ std::vector<int> slotted_pools(const PipelineRank& pp_rank, const InstructionLis
   for (const Instruction& instruction : list) {
     for (const Operand& operand : operands_of(instruction)) {
       const Buffer& buffer = pp_rank.buffers.at(operand.buffer);
-      if (!is_shared_by_stages(buffer.pool)) pools.insert(buffer.pool_index());
+      if (!is_shared_by_stages(pool_at(buffer.pool_index()))) pools.insert(buffer.pool_index());
     }
   }
   return {pools.begin(), pools.end()};

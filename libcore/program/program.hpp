@@ -29,10 +29,13 @@ struct Buffer {
   Pool pool = Pool::kScratch;
   int64_t bytes = 0;
   int64_t offset = 0;  ///< within a slot of its pool
-  int order = 0;       ///< both ends of a message lay their buffers out in this order
+  /// Within that, which both ends of a message agree on. Gradients lead the state, and theirs alone is negative.
+  int order = 0;
   int owner = 0;
+  bool lies_in_gradients = false;  ///< a saved value that is dead before they are written. Its offset is in the state
 
-  [[nodiscard]] int pool_index() const { return weft::pool_index(pool, owner); }
+  [[nodiscard]] bool holds_gradients() const { return pool == Pool::kState && order < 0; }
+  [[nodiscard]] int pool_index() const { return weft::pool_index(lies_in_gradients ? Pool::kState : pool, owner); }
 };
 
 /// Some of the ranks along ZeRO's axes: `size` ranks, `stride` apart.
@@ -339,6 +342,8 @@ struct Program {
   [[nodiscard]] int group_size(int group) const;
   /// A GPU copies each microbatch's inputs to one more slot, so that a captured pass serves them all. kNone elsewhere.
   [[nodiscard]] int current_batch_slot() const { return target.is_gpu() && microbatches > 1 ? microbatches : kNone; }
+  /// With more microbatches, gradients are alive for nearly all of a step.
+  [[nodiscard]] bool lends_gradients() const { return has_backward && microbatches == 1; }
   /// What the rank adds to the operand's offset.
   [[nodiscard]] int64_t own_offset(const Operand& operand, int rank) const {
     return operand.sharers.place_of(mesh, rank) * operand.place_bytes;

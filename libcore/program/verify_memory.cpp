@@ -2,6 +2,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "program/move_cursor.hpp"
 #include "program/print.hpp"
 #include "program/verify.hpp"
 
@@ -44,7 +45,7 @@ void verify_buffers(const PipelineRank& pp_rank) {
         buffer.offset + buffer.bytes > pp_rank.pools.at(buffer.pool_index()).slot_bytes) {
       fail("buffer {} is misaligned or outside its pool", buffer.name);
     }
-    if (buffer.pool != Pool::kScratch && !holds_blocks(buffer.pool) &&
+    if (buffer.pool != Pool::kScratch && !holds_blocks(buffer.pool) && !buffer.lies_in_gradients &&
         pools[buffer.pool_index()].claim(index, buffer.offset, buffer.bytes)) {
       fail("buffer {} overlaps another of its pool", buffer.name);
     }
@@ -64,6 +65,38 @@ void verify_scratch(const Program& program, const PipelineRank& pp_rank, const I
       fail("{} is overwritten while in use by: {}", buffer.name, to_string(instruction, pp_rank, program));
     }
   }
+}
+
+/// Gradients and the values that lie in them are claimed by their first use, and must be whole at every later one. No
+/// other state may be in their way.
+void verify_loans(const Program& program, const PipelineRank& pp_rank) {
+  Occupancy state;
+  std::vector<bool> is_claimed(pp_rank.buffers.size());
+  const auto touch = [&](int index) {
+    const Buffer& buffer = pp_rank.buffers[index];
+    if (buffer.pool_index() != pool_index(Pool::kState)) return true;
+    if (!is_claimed[index]) state.claim(index, buffer.offset, buffer.bytes);
+    is_claimed[index] = true;
+    return state.holds(index, buffer.offset, buffer.bytes);
+  };
+  const auto touch_lasting = [&] {
+    for (int index = 0; const Buffer& buffer : pp_rank.buffers) {
+      if (!buffer.lies_in_gradients && !buffer.holds_gradients() && !touch(index))
+        fail("a saved value lies in {}, which is no gradient", buffer.name);
+      ++index;
+    }
+  };
+  touch_lasting();
+  for_each_in_step(pp_rank, [&](const Instruction& instruction) {
+    for (int round = 0; round < 2; ++round) {  // the second shows whether its own operands overlap
+      for (const Operand& operand : operands_of(instruction)) {
+        if (touch(operand.buffer)) continue;
+        fail("{} is overwritten while in use by: {}", pp_rank.buffers[operand.buffer].name,
+             to_string(instruction, pp_rank, program));
+      }
+    }
+  });
+  touch_lasting();
 }
 
 /// A microbatch's slot is claimed by the first action that touches it, and must still be its own at every later one.
@@ -106,6 +139,7 @@ void verify_memory(const Program& program) {
   for (const PipelineRank& pp_rank : program.pp_ranks) {
     verify_buffers(pp_rank);
     for (const InstructionList* list : pp_rank.lists()) verify_scratch(program, pp_rank, *list);
+    if (program.lends_gradients()) verify_loans(program, pp_rank);
     verify_slots(pp_rank);
   }
 }

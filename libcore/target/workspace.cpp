@@ -142,8 +142,8 @@ int64_t workspace_bytes(const Op& op, const Types& inputs, const Target& target)
   const std::string_view name = op.name();
   if (name == Product::kName) return product_workspace(static_cast<const Product&>(op), inputs, target);
   if (name == Fp8Product::kName) return fp8_product_workspace(static_cast<const Fp8Product&>(op), inputs, target);
-  if (name == Quantize::kName && !target.is_gpu() && static_cast<const Quantize&>(op).activation)
-    return inputs[0].bytes();
+  if (const auto* quantize = dynamic_cast<const Quantize*>(&op); quantize != nullptr && quantize->activation)
+    return target.is_gpu() ? 0 : TensorType{DType::kBF16, quantize->matrix(inputs[0].shape, inputs.size())}.bytes();
   if (name == Attention::kName) return attention_workspace(static_cast<const Attention&>(op), inputs, target);
   if (name == AttentionGrad::kName)
     return attention_grad_workspace(static_cast<const AttentionGrad&>(op), inputs, target);

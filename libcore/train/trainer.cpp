@@ -5,7 +5,6 @@
 #include <set>
 
 #include "base/text.hpp"
-#include "checkpoint/initial_weights.hpp"
 #include "checkpoint/run_folder.hpp"
 #include "job/keys.hpp"
 #include "launch/checked_device.hpp"
@@ -17,6 +16,7 @@
 #include "train/evaluation.hpp"
 #include "train/feed.hpp"
 #include "train/resume.hpp"
+#include "train/start.hpp"
 #include "train/summary.hpp"
 #include "train/trace.hpp"
 
@@ -32,13 +32,6 @@ int64_t work_group(const Program& program, int rank, int64_t batch) {
   Axes telling = program.mesh.expert_axes();
   telling.push_back(program.mesh.axis(kPipelineAxis));
   return rows * program.mesh.ranks() + program.mesh.coordinate(rank, telling);
-}
-
-/// Takes the run's folder, unless the root holds it already.
-void claim_folder(const World& world, const Job& job, std::optional<RunLock>& lock) {
-  world.on_root([&] {
-    if (!lock) lock.emplace(job.output.dir, job.train.hang_timeout.seconds.value());
-  });
 }
 
 class Trainer {
@@ -82,7 +75,9 @@ class Trainer {
   TrainingResult run(const Inspection& inspection, StopCheck& stop_check) {
     if (!inspection.trace_file.empty()) trace_.emplace(world_, program_.mesh, inspection.trace_file);
     progress_.begin("loading");
-    announce(load_state());
+    const LoadedState loaded = load_state(world_, setup_, origin_, state_, lock_, console_, record_);
+    if (loaded.resumed_best) saver_.go_on_from(*loaded.resumed_best);
+    announce(loaded.source);
     TrainingResult result{record_.step, record_.step, std::nullopt, checkpoint_path(job_.output.dir, record_.step)};
     if (record_.step >= job_.train.steps) {
       console_.line(fmt::format("the run is already at step {}; raise train.steps to go on", record_.step));
@@ -273,42 +268,6 @@ class Trainer {
     trace_fault_ = trace_->write();
     if (!trace_fault_.empty()) console_.notice("the trace is lost, and the run goes on: " + trace_fault_);
     trace_.reset();
-  }
-
-  /// Returns where the state came from, in words. A new run's folder is made only after its weights have loaded.
-  std::string load_state() {
-    bool has_folder = false;
-    world_.on_root([&] { has_folder = is_present(job_.output.dir); });
-    if (world_.sum(has_folder ? 1 : 0) > 0) claim_folder(world_, job_, lock_);
-    if (const std::optional<RunRecord> saved = resume(world_, setup_, state_, console_, origin_)) {
-      world_.together([&] { take_over(*saved, setup_, true, record_); });
-      saver_.go_on_from(saved->best);
-      return fmt::format("resumed after step {}", record_.step);
-    }
-    if (origin_.record) {
-      const WeightSource source = branch(world_, setup_, state_, console_, origin_);
-      world_.together([&] { take_over(*origin_.record, setup_, false, record_); });
-      record_.origin_step = origin_.record->step;
-      record_.origin_checksum = origin_.checksum;
-      claim_folder(world_, job_, lock_);
-      keep_base(world_, setup_, origin_, source, progress_, record_);
-      return fmt::format("{} {}", job_.train.init == Init::kFull ? "branched from" : "from the weights in",
-                         origin_.path.string());
-    }
-    std::vector<std::string> notices;
-    StartingWeights weights;
-    world_.together([&] {
-      weights = fresh_weights(setup_, notices);
-      fill_state(state_, kMaster, weights.read);
-    });
-    record_.is_pretrained = weights.is_pretrained;
-    world_.on_root([&] { record_.weights_checksum = starting_weights_checksum(job_.model.path); });
-    claim_folder(world_, job_, lock_);
-    keep_base(world_, setup_, origin_, weights, progress_, record_);
-    record_.weights_checksum = std::stoull(world_.broadcast(std::to_string(record_.weights_checksum)));
-    for (const std::string& notice : notices) console_.notice(notice);
-    return record_.is_pretrained ? "from the weights in " + model_folder(job_.model.path).string()
-                                 : "from random weights";
   }
 
   StepMetrics pass_over_step() {

@@ -14,7 +14,7 @@ set(sanitizers -fsanitize=address,alignment,bounds -fno-sanitize-recover=all)
 target_include_directories(weft-cuda-emulated PRIVATE include)
 target_compile_definitions(weft-cuda-emulated PRIVATE WEFT_VERSION="${PROJECT_VERSION}" WEFT_WITH_CUDNN WEFT_WITH_CUTLASS
   WEFT_WITH_NCCL)
-target_compile_options(weft-cuda-emulated PRIVATE ${sanitizers} -O1 -g1 -fno-strict-aliasing -Wno-unknown-pragmas)
+target_compile_options(weft-cuda-emulated PRIVATE ${sanitizers} -O2 -g1 -fno-strict-aliasing -Wno-unknown-pragmas)
 target_link_libraries(weft-cuda-emulated PRIVATE weft_compiler Boost::context)
 target_link_options(weft-cuda-emulated PRIVATE ${sanitizers} LINKER:--exclude-libs,ALL)
 set_target_properties(weft-cuda-emulated PROPERTIES CXX_VISIBILITY_PRESET hidden)
@@ -39,7 +39,7 @@ file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/weft-ckpt ${CMAKE_CURRENT_BIN
 # weft_emulate(TEST WORDS) runs the test on the emulation; emulation.hpp lists the words.
 function(weft_emulate name words)
   set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT WEFT_BIN=${CMAKE_CURRENT_BINARY_DIR}/bin
-    WEFT_CUDA_MODULE=$<TARGET_FILE:weft-cuda-emulated> WEFT_EMULATION=${words} ASAN_OPTIONS=detect_leaks=0)
+    WEFT_CUDA_MODULE=$<TARGET_FILE:weft-cuda-emulated> WEFT_EMULATION=${words} ASAN_OPTIONS=${asan_options})
   set_tests_properties(${name} PROPERTIES LABELS cuda-emulated TIMEOUT 600)
 endfunction()
 

@@ -37,6 +37,8 @@ class ProgramTest(unittest.TestCase):
         self.addCleanup(shutil.rmtree, self.dir)
 
     def run_command(self, *command, status=0, timeout=120, **options):
+        if status == 2:  # every rank ends by itself at a refusal, and Open MPI would then sleep for two seconds
+            options["env"] = options.get("env", os.environ) | {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
         done = subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=timeout,
                               cwd=self.dir, **options)
         self.assertEqual(done.returncode, status, done.stdout + done.stderr)

@@ -141,6 +141,30 @@ TEST_F(Fp8, AnActivationIsRoundedAsIfItHadBeenWritten) {
   }
 }
 
+TEST_F(Fp8, AnActivationsGradientsAreRoundedAsIfTheyHadBeenWrittenSideBySide) {
+  for (const int64_t terms : {1, 2}) {
+    const ActivationKind kind = terms == 2 ? ActivationKind::kSilu : ActivationKind::kGeluTanh;
+    std::vector<Tensor> inputs;
+    for (int64_t term = 0; term < terms; ++term) {
+      inputs.push_back(
+          tensors.make_columns({DType::kBF16, {kColumns, kDepth}}, random_numbers(term, kColumns * kDepth), kDepth, 8));
+    }
+    inputs.push_back(matrix(uneven(kColumns, kDepth), kDepth));
+    const auto parts = transformed(launch(std::make_shared<ActivationGrad>(kind), inputs),
+                                   [&](const Tensor& part) { return tensors.read(part); });
+    const int64_t width = terms * kDepth;
+    const Numbers written = tabulate(
+        kColumns * width, [&](int64_t at) { return parts[at % width / kDepth][at / width * kDepth + at % kDepth]; });
+    Quantize op(Fp8Scales::kRuns, true, true);
+    op.activation = kind;
+    op.is_gradient = true;
+    const auto both = quantize(op, inputs);
+    EXPECT_TRUE(seen(both[0], both[1], op.scales, width) == transposed(rounded(written, width, 1), width));
+    EXPECT_TRUE(seen(both[2], both[3], op.scales, kColumns) ==
+                transposed(rounded(transposed(written, width), kColumns, 1), kColumns));
+  }
+}
+
 TEST_F(Fp8, AMatrixIsTakenOutOfAPackedChunk) {
   constexpr int64_t kFirst = 72, kStride = 256;
   const Numbers chunk = uneven(kColumns + 1, kStride), packed = rounded(chunk, 128, 1);

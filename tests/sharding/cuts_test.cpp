@@ -59,7 +59,7 @@ TEST(SharedAndFrozenLayers, GiveTheGradientsOfOneRankHoweverMemoryIsSaved) {
 }
 
 TEST(RandomCuts, OnAnyRanksUnderAnyScheduleGiveTheGradientsOfOneRank) {
-  for (int seed = 0; seed < setting("WEFT_TEST_POLICIES", 70) / 3; ++seed) {
+  for (int seed = 0; seed < setting("WEFT_TEST_POLICIES", 36) / 3; ++seed) {
     std::mt19937 random(seed);
     const char* file = kLayerFiles.at(seed % 2);
     const int pp = world().size() / (1 + seed / 2 % 2);

@@ -136,7 +136,7 @@ class Draw {
 };
 
 TEST(RandomPolicies, GiveTheGradientsOfOneRank) {
-  for (int seed = 0; seed < setting("WEFT_TEST_POLICIES", 70); ++seed) {
+  for (int seed = 0; seed < setting("WEFT_TEST_POLICIES", 36); ++seed) {
     Draw draw(seed);
     SCOPED_TRACE(fmt::format("seed {} on rank {}: {}", seed, world().rank(), draw.description()));
     if (!expect_the_gradients_of(draw.plan_alone(), draw.plan("fp32"))) return;

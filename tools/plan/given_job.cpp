@@ -1,5 +1,6 @@
 #include "tools/plan/given_job.hpp"
 
+#include "plan/objectives.hpp"
 #include "probe/machine.hpp"
 #include "search/solver.hpp"
 #include "tools/plan/by_data.hpp"

@@ -34,14 +34,26 @@ void round_tile(const Tile& tile, Fp8Scales scales, const Fp8Matrix& out, int64_
   }
 }
 
+/// Writes the matrix of a Quantize that has taken in an activation, or its gradient, into the workspace.
+Tensor activated(const KernelCall& call, const Shape& shape) {
+  const auto& op = call.op_as<Quantize>();
+  const Tensor& x = call.inputs[0];
+  Tensor matrix{{workspace_of<BFloat16>(call, product_of(shape))}, {DType::kBF16, shape}, x.origin};
+  if (!op.is_gradient) {
+    activation({std::make_shared<Activation>(*op.activation), call.inputs, {matrix}, {{}}, {}, {}});
+    return matrix;
+  }
+  std::vector<Tensor> parts;
+  for (int64_t first = 0; first < shape[1]; first += x.size(1))
+    parts.push_back({{matrix.data<BFloat16>() + first}, x.type, x.origin, {x.size(1), shape[1]}});
+  activation_grad({std::make_shared<ActivationGrad>(*op.activation), call.inputs, parts, {{}, {}}, {}, {}});
+  return matrix;
+}
+
 void quantize(const KernelCall& call) {
   const auto& op = call.op_as<Quantize>();
-  const Shape shape = op.matrix(call.inputs[0].type.shape);
-  Tensor input = call.inputs[0];
-  if (op.activation) {
-    input = {{workspace_of<BFloat16>(call, input.type.elements())}, input.type, input.origin};
-    activation({std::make_shared<Activation>(*op.activation), call.inputs, {input}, {{}}, {}, {}});
-  }
+  const Shape shape = op.matrix(call.inputs[0].type.shape, call.inputs.size());
+  const Tensor input = op.activation ? activated(call, shape) : call.inputs[0];
   const std::array<Fp8Matrix, 2> outputs = rounded_outputs(call);
   const int64_t across = ceil_div(shape[1], kFp8Run);
   parallel_rows(ceil_div(shape[0], kFp8Run) * across, kFp8Run * kFp8Run, [&](int64_t index) {

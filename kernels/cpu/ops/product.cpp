@@ -2,6 +2,8 @@
 
 #include <oneapi/dnnl/dnnl.h>
 
+#include <atomic>
+
 #include "kernels/cpu/amx_product.hpp"
 #include "kernels/cpu/bf16_product.hpp"
 #include "kernels/cpu/blocked_product.hpp"
@@ -88,6 +90,17 @@ void multiply_widened(const KernelCall& call, const MatrixForm& form) {
   }
 }
 
+/// With a transposed rhs, oneDNN's own way to share a deep product among threads can take a third longer than one call
+/// for each. 1 leaves the sharing to it.
+int separate_parts(const MatrixForm& form) {
+  constexpr int64_t kLeastSide = 256;
+  const int threads = omp_in_parallel() != 0 ? 1 : omp_get_max_threads();
+  return form.rhs_transposed && std::max(form.m, form.n) >= kLeastSide * threads &&
+                 std::min(form.m, form.n) >= kLeastSide / 2
+             ? threads
+             : 1;
+}
+
 }  // namespace
 
 bool multiply_in_fp32(const MatrixForm& form, const MatrixStrides& strides, float scale, const float* lhs,
@@ -96,8 +109,18 @@ bool multiply_in_fp32(const MatrixForm& form, const MatrixStrides& strides, floa
     amx_product(form, strides, lhs, rhs, accumulate, out);
     return true;
   }
-  return dnnl_sgemm(form.lhs_transposed ? 'T' : 'N', form.rhs_transposed ? 'T' : 'N', form.m, form.n, form.k, scale,
-                    lhs, strides.lhs, rhs, strides.rhs, accumulate ? 1 : 0, out, strides.out) == dnnl_success;
+  const auto part = [&](int64_t row, int64_t rows, int64_t column, int64_t columns) {
+    return dnnl_sgemm(form.lhs_transposed ? 'T' : 'N', form.rhs_transposed ? 'T' : 'N', rows, columns, form.k, scale,
+                      lhs + row * (form.lhs_transposed ? 1 : strides.lhs), strides.lhs,
+                      rhs + column * (form.rhs_transposed ? strides.rhs : 1), strides.rhs, accumulate ? 1 : 0,
+                      out + row * strides.out + column, strides.out) == dnnl_success;
+  };
+  std::atomic<bool> has_worked = true;
+  parallel_parts(separate_parts(form), std::max(form.m, form.n), [&](int64_t first, int64_t end, int /*part*/) {
+    if (!(form.m >= form.n ? part(first, end - first, 0, form.n) : part(0, form.m, first, end - first)))
+      has_worked = false;
+  });
+  return has_worked;
 }
 
 Kernel prepare_product(const KernelCall& call, Bf16Products& bf16_products) {

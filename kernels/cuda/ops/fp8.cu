@@ -40,15 +40,26 @@ struct Stored {
   __device__ Pack<N> operator()(int64_t row, int64_t column) const { return load<N>(x[row] + column); }
 };
 
+/// With `incoming` it gives the gradients: that of x and, in the columns after it, that of `up`.
 template <int N, ActivationKind Kind>
 struct Activating {
-  Matrix<BFloat16> x, up;
+  Matrix<BFloat16> x, up, incoming;
+  int64_t width;
 
   __device__ Pack<N> operator()(int64_t row, int64_t column) const {
+    const bool is_of_up = column >= width;
+    if (is_of_up) column -= width;
+    const bool has_up = up.data != nullptr && !is_of_up;
     Pack<N> values = load<N>(x[row] + column);
-    const Pack<N> ups = load_if_present<N>(up.data, row * up.stride + column);
+    const Pack<N> ups = load_if_present<N>(has_up ? up.data : nullptr, row * up.stride + column);
+    const Pack<N> gradients = load_if_present<N>(incoming.data, row * incoming.stride + column);
 #pragma unroll
-    for (int i = 0; i < N; ++i) values[i] = activate<Kind>(values[i]).value * (up.data != nullptr ? ups[i] : 1);
+    for (int i = 0; i < N; ++i) {
+      const Activated activated = activate<Kind>(values[i]);
+      const float own =
+          incoming.data == nullptr ? activated.value : gradients[i] * (is_of_up ? activated.value : activated.slope);
+      values[i] = own * (has_up ? ups[i] : 1);
+    }
     return values;
   }
 };
@@ -124,26 +135,28 @@ __global__ void quantize_kernel(Source source, Rounding op) {
 
 void quantize(const Queue& queue, const KernelCall& call) {
   const auto& op = call.op_as<Quantize>();
-  const Shape shape = op.matrix(call.inputs[0].type.shape);
+  const Shape shape = op.matrix(call.inputs[0].type.shape, call.inputs.size());
+  const int64_t width = op.packed ? shape[1] : call.inputs[0].size(1);
   const std::array<Fp8Matrix, 2> outputs = rounded_outputs(call, queue.capability);
   const Rounding rounding{shape[0],  shape[1],   static_cast<unsigned>(ceil_div(shape[1], kSide)),
                           op.scales, outputs[0], outputs[1]};
-  with_packs_of<BFloat16>(call, shape[1], [&]<class T, int N>(PackOf<T, N>) {
+  with_packs_of<BFloat16>(call, width, [&]<class T, int N>(PackOf<T, N>) {
     const auto from = [&]<class Source>(const Source& source) {
       launch(queue, quantize_kernel<N, Source>, ceil_div(shape[0], kSide) * rounding.tiles_across, dim3(kThreads),
              source, rounding);
     };
     if (op.packed) return from(Unpacking<N>{call.inputs[0].data<uint8_t>(), *op.packed});
-    const Matrix<BFloat16> x(call.inputs[0], shape[1]);
+    const Matrix<BFloat16> x(call.inputs[0], width);
     if (!op.activation) return from(Stored<N>{x});
-    const Matrix<BFloat16> up =
-        call.inputs.size() > 1 ? Matrix<BFloat16>(call.inputs[1], shape[1]) : Matrix<BFloat16>();
+    const bool is_gated = call.inputs.size() > (op.is_gradient ? 2U : 1U);
+    const Matrix<BFloat16> up = is_gated ? Matrix<BFloat16>(call.inputs[1], width) : Matrix<BFloat16>();
+    const Matrix<BFloat16> incoming = op.is_gradient ? Matrix<BFloat16>(call.inputs.back(), width) : Matrix<BFloat16>();
     switch (*op.activation) {
-      case ActivationKind::kGeluTanh: return from(Activating<N, ActivationKind::kGeluTanh>{x, up});
-      case ActivationKind::kGeluErf: return from(Activating<N, ActivationKind::kGeluErf>{x, up});
-      case ActivationKind::kRelu: return from(Activating<N, ActivationKind::kRelu>{x, up});
-      case ActivationKind::kSilu: return from(Activating<N, ActivationKind::kSilu>{x, up});
-      case ActivationKind::kTanh: return from(Activating<N, ActivationKind::kTanh>{x, up});
+      case ActivationKind::kGeluTanh: return from(Activating<N, ActivationKind::kGeluTanh>{x, up, incoming, width});
+      case ActivationKind::kGeluErf: return from(Activating<N, ActivationKind::kGeluErf>{x, up, incoming, width});
+      case ActivationKind::kRelu: return from(Activating<N, ActivationKind::kRelu>{x, up, incoming, width});
+      case ActivationKind::kSilu: return from(Activating<N, ActivationKind::kSilu>{x, up, incoming, width});
+      case ActivationKind::kTanh: return from(Activating<N, ActivationKind::kTanh>{x, up, incoming, width});
     }
   });
 }

@@ -237,7 +237,7 @@ class MoveWriter {
     const std::vector<bool> is_written = overwrite_first_terms(range);
     const int kind = clearings_.try_emplace({range.chunk, is_written}, count_of(clearings_)).first->second;
     spread({range.used.first, range.used.first}, {Transfer::kClear, kind, {}},
-           [&] { return clear_gradients(chunk, is_written, pp_rank_); });
+           [&] { return clear_gradients(chunk, is_written, program_, pp_rank_); });
     spread({std::max(range.used.end, range.not_before), range.free.end},
            {Transfer::kFlush, range.chunk, range.accumulation},
            [&] { return flush_gradients(chunk, own, range.accumulation, program_, pp_rank_); });

@@ -65,7 +65,7 @@ int64_t place_scratch(PipelineRank& pp_rank, const InstructionList& list) {
 void place_within_slots(PipelineRank& pp_rank) {
   std::vector<Buffer*> ordered;
   for (Buffer& buffer : pp_rank.buffers) {
-    if (buffer.pool != Pool::kScratch) ordered.push_back(&buffer);
+    if (buffer.pool != Pool::kScratch && !buffer.lies_in_gradients) ordered.push_back(&buffer);
   }
   std::ranges::stable_sort(ordered, {}, &Buffer::order);
   for (Buffer* buffer : ordered) {

@@ -90,6 +90,9 @@ Program add_update(Program program, const Plan& plan);
 /// Gives each started move one of as few handles as will do.
 Program assign_handles(Program program);
 
+/// In a step of one microbatch, puts saved values into the memory of gradients that are written after their last use.
+Program lend_gradients(Program program);
+
 /// Gives kernels their workspaces, every buffer its offset, and every microbatch its slots.
 Program allocate(Program program);
 

@@ -222,18 +222,30 @@ class ProductQuantizer {
     }
   }
 
-  /// An activation that is only rounded is computed by the kernel that rounds it, and never written in bf16.
+  /// An activation, or its gradient, that is only rounded is computed by the kernel that rounds it, and never written
+  /// in bf16. A gate's two gradients must lie side by side, as they do for a merged product.
   static void join_activation(Buffer& buffer, const std::vector<Use>& uses) {
-    if (buffer.pool != Pool::kScratch || uses.size() != 2 || uses[0].instruction + 1 != uses[1].instruction) return;
-    auto* maker = std::get_if<Compute>(uses[0].instruction);
-    const auto* activation = maker != nullptr ? dynamic_cast<const Activation*>(maker->op.get()) : nullptr;
-    if (activation == nullptr || quantize_in(*uses[1].instruction) == nullptr) return;
-    auto& quantize = std::get<Compute>(*uses[1].instruction);
+    if (buffer.pool != Pool::kScratch || uses.size() < 2) return;
+    auto* maker = std::get_if<Compute>(uses.front().instruction);
+    if (maker == nullptr || uses.size() != maker->outputs.size() + 1 || !uses.end()[-2].writes ||
+        uses.end()[-2].instruction != uses.front().instruction ||
+        uses.front().instruction + 1 != uses.back().instruction || quantize_in(*uses.back().instruction) == nullptr)
+      return;
+    const auto* activation = dynamic_cast<const Activation*>(maker->op.get());
+    const auto* gradient = dynamic_cast<const ActivationGrad*>(maker->op.get());
+    if (activation == nullptr && gradient == nullptr) return;
+    auto& quantize = std::get<Compute>(*uses.back().instruction);
     const TensorType matrix = quantize.inputs[0].type;
-    if (matrix.bytes() != buffer.bytes || matrix.shape[1] != token_width(maker->inputs[0].type)) return;
-    quantize.inputs =
-        transformed(maker->inputs, [&](const Operand& input) { return as_matrix(input, matrix.shape[1]); });
-    change_op(quantize, [&](Quantize& op) { op.activation = activation->kind; });
+    const int64_t width = token_width(maker->inputs[0].type);
+    if (matrix.bytes() != buffer.bytes || matrix.shape[1] != width * count_of(maker->outputs) ||
+        maker->outputs[0].offset != 0 ||
+        maker->outputs.back().offset != (matrix.shape[1] - width) * size_of(matrix.dtype))
+      return;
+    quantize.inputs = transformed(maker->inputs, [&](const Operand& input) { return as_matrix(input, width); });
+    change_op(quantize, [&](Quantize& op) {
+      op.activation = gradient != nullptr ? gradient->kind : activation->kind;
+      op.is_gradient = gradient != nullptr;
+    });
     maker->op = nullptr;
     buffer.bytes = 0;
   }

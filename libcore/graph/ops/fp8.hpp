@@ -42,11 +42,16 @@ struct Quantize final : NamedOp<Quantize> {
   bool straight;
   bool transposed;
   std::optional<ActivationKind> activation = {};  ///< then the inputs are that op's, and the matrix is its output
-  std::optional<PackedMatrix> packed = {};        ///< then the input is the chunk that holds the matrix
+  /// Then they are those of its gradient, and the matrix has that op's outputs side by side.
+  bool is_gradient = false;
+  std::optional<PackedMatrix> packed = {};  ///< then the input is the chunk that holds the matrix
 
   Quantize(Fp8Scales own, bool as_it_is, bool turned) : scales(own), straight(as_it_is), transposed(turned) {}
 
-  [[nodiscard]] Shape matrix(const Shape& input) const { return packed ? Shape{packed->rows, packed->columns} : input; }
+  [[nodiscard]] Shape matrix(const Shape& input, size_t inputs) const {
+    if (packed) return {packed->rows, packed->columns};
+    return {input.at(0), input.at(1) * (is_gradient && inputs > 2 ? 2 : 1)};
+  }
 
   /// Of one of the pairs of outputs, for a matrix with that many rows and columns.
   static std::array<TensorType, 2> rounded_types(int64_t rows, int64_t columns) {
@@ -55,7 +60,8 @@ struct Quantize final : NamedOp<Quantize> {
   }
 
   [[nodiscard]] std::string attributes() const override {
-    return (activation ? to_string(*activation) + ", " : "") + (scales == Fp8Scales::kRuns ? "runs" : "blocks") +
+    return (activation ? to_string(*activation) + (is_gradient ? "'s gradient, " : ", ") : "") +
+           (scales == Fp8Scales::kRuns ? "runs" : "blocks") +
            (transposed ? (straight ? ", both ways" : ", transposed") : "");
   }
 
@@ -64,8 +70,8 @@ struct Quantize final : NamedOp<Quantize> {
   }
 
   [[nodiscard]] Signature signature(const Types& inputs) const override {
-    const Shape shape = matrix(inputs.at(0).shape);
-    Signature signature{std::vector<std::string>(inputs.size(), packed ? "n" : "rc"), {}, {}};
+    const Shape shape = matrix(inputs.at(0).shape, inputs.size());
+    Signature signature{std::vector<std::string>(inputs.size(), packed ? "n" : "ri"), {}, {}};
     const auto add = [&](int64_t rows, int64_t columns, const std::string& factors) {
       const auto [values, own_scales] = rounded_types(rows, columns);
       signature.outputs.insert(signature.outputs.end(), {factors.substr(0, 2), factors.substr(2)});
@@ -78,7 +84,7 @@ struct Quantize final : NamedOp<Quantize> {
   }
 
   [[nodiscard]] double traffic(const Types& inputs, const Types& outputs, bool has_addend) const override {
-    return Op::traffic(packed ? Types{{DType::kFP8, matrix({})}} : inputs, outputs, has_addend);
+    return Op::traffic(packed ? Types{{DType::kFP8, matrix({}, 1)}} : inputs, outputs, has_addend);
   }
 };
 

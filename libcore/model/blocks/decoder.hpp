@@ -110,6 +110,17 @@ struct Decoder {
   double balance_weight = 0;
 };
 
+/// GPT-J's config has them too.
+inline constexpr Decoder::Keys kGpt2Keys{.hidden = "n_embd",
+                                         .blocks = "n_layer",
+                                         .heads = "n_head",
+                                         .context = "n_positions",
+                                         .inner = "n_inner",
+                                         .epsilon = "layer_norm_epsilon",
+                                         .activation = "activation_function",
+                                         .kv_heads = "",
+                                         .head_dim = ""};
+
 /// sliding_window, which is `usual` if the key is absent, and none, as 0, if it is null.
 int64_t read_window(const Config& config, int64_t usual = 4096);
 

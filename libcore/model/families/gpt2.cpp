@@ -19,15 +19,7 @@ ModelSpec describe_gpt2(const Config& config) {
                 .activation = ActivationKind::kGeluTanh,
                 .tied = true,
                 .rotary = std::nullopt},
-               {.hidden = "n_embd",
-                .blocks = "n_layer",
-                .heads = "n_head",
-                .context = "n_positions",
-                .inner = "n_inner",
-                .epsilon = "layer_norm_epsilon",
-                .activation = "activation_function",
-                .kv_heads = "",
-                .head_dim = ""});
+               kGpt2Keys);
   gpt2.names = {.base = "transformer.",
                 .embedding = "wte",
                 .positions = "wpe",

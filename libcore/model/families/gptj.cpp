@@ -14,15 +14,7 @@ ModelSpec describe_gptj(const Config& config) {
                 .epsilon = 1e-5,
                 .activation = ActivationKind::kGeluTanh,
                 .rotary = std::nullopt},
-               {.hidden = "n_embd",
-                .blocks = "n_layer",
-                .heads = "n_head",
-                .context = "n_positions",
-                .inner = "n_inner",
-                .epsilon = "layer_norm_epsilon",
-                .activation = "activation_function",
-                .kv_heads = "",
-                .head_dim = ""});
+               kGpt2Keys);
   gptj.names = {.base = "transformer.",
                 .embedding = "wte",
                 .final_norm = "ln_f",

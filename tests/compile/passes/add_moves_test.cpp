@@ -116,6 +116,7 @@ TEST(AddMoves, ZeroThreeGathersAChunkBeforeItsUseAndScattersItsGradientsAfter) {
 0B0 at 3: overwrite output 0
 0B0 at 5: overwrite output 0
 0B0 at 6: start own_gradients.2 = reduce_scatter<dp>(gradients.2)
+0B0 at 7: gradients.0+128 = 0
 0B0 at 7: overwrite output 0
 0B0 at 8: start gradients.0[own] = reduce_scatter<dp>(gradients.0)
 0B0 at 9: gradients.1 take block 1

@@ -24,6 +24,14 @@ gradients.1 = fp8_product(%19'.fp8, %2'.fp8, %19'.scales, %2'.scales) + gradient
 )");
 }
 
+TEST(QuantizeProducts, AGatedActivationAndItsGradientsAreNeverWrittenInBf16) {
+  Toy toy(1, {{"train.precision", {"fp8"}}, {"train.batch", {"1"}}}, one_block_model());
+  EXPECT_EQ(toy.after("quantize_products", "silu"), R"(
+%36.fp8, %36.scales, %36'.fp8, %36'.scales = quantize<silu, runs, both ways>(%33 by 32, %33+32 by 32)
+%53.fp8, %53.scales, %53'.fp8, %53'.scales = quantize<silu's gradient, runs, both ways>(%33 by 32, %33+32 by 32, %51)
+)");
+}
+
 TEST(QuantizeProducts, WeightsAreRoundedOnceForSeveralMicrobatches) {
   Toy toy(1, {{"train.precision", {"fp8"}}, {"train.batch", {"2"}}});
   EXPECT_EQ(toy.after("add_moves", "quantize<blocks"), R"(
