@@ -145,6 +145,7 @@ TEST_F(Fp8, AnActivationsGradientsAreRoundedAsIfTheyHadBeenWrittenSideBySide) {
   for (const int64_t terms : {1, 2}) {
     const ActivationKind kind = terms == 2 ? ActivationKind::kSilu : ActivationKind::kGeluTanh;
     std::vector<Tensor> inputs;
+    inputs.reserve(terms + 1);
     for (int64_t term = 0; term < terms; ++term) {
       inputs.push_back(
           tensors.make_columns({DType::kBF16, {kColumns, kDepth}}, random_numbers(term, kColumns * kDepth), kDepth, 8));

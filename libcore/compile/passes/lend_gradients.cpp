@@ -20,6 +20,7 @@ struct Life {
 
 std::vector<Life> lives_in(const PipelineRank& pp_rank) {
   std::vector<Life> lives;
+  lives.reserve(pp_rank.buffers.size());
   for (const Buffer& buffer : pp_rank.buffers)
     lives.push_back({count_of(lives), kNone, kNone, round_up(buffer.bytes, kBufferAlignment)});
   int64_t now = 0;
