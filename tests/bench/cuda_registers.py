@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Report the registers, stack and spills of each CUDA kernel. It needs a build with the CUDA module, and no GPU.
+"""Report the registers, stack and spills of weft's own CUDA kernels, which leaves out CUTLASS's.
 
     tests/bench/cuda_registers.py [BUILD] [--arch sm_90]
 
-A row gives the range over a kernel's instances. It exits 1 if any of them spills.
+It needs a build with the CUDA module, and no GPU. A row gives the range over a kernel's instances. It exits 1 if any of
+them spills.
 """
 
 import argparse
@@ -45,7 +46,7 @@ def main() -> None:
     commands = json.loads((args.build / "compile_commands.json").read_text())
     kernels: dict[str, list[list[int]]] = defaultdict(list)
     for entry in commands:
-        if entry["file"].endswith(".cu"):
+        if entry["file"].endswith(".cu") and Path(entry["file"]).parent.name != "cutlass":
             for symbol, *figures in REPORT.findall(compiler_report(entry, args.arch)):
                 kernels[f"{Path(entry['file']).name} {plain_name(symbol)}"].append([int(one) for one in figures])
     if not kernels:
