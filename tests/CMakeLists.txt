@@ -21,7 +21,8 @@ if(WEFT_SANITIZE)
 endif()
 
 # Open MPI leaks by design. A larger quarantine would spend a short run's time on fresh pages.
-set(asan_options detect_leaks=0:quarantine_size_mb=32)
+# Some tests preload a mock, which then comes before the sanitizer's library.
+set(asan_options detect_leaks=0:quarantine_size_mb=32:verify_asan_link_order=0)
 
 function(weft_unit_tests name)
   weft_test_program(${name} ${ARGN})

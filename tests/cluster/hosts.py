@@ -36,7 +36,6 @@ def through_nfs(faults: Path) -> list[str]:
         "env",
         f"LD_PRELOAD={BIN.parent / 'tests' / 'libnfs_client.so'}",
         f"WEFT_MOCK={faults}",
-        "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0",
     ]
 
 

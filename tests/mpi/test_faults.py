@@ -117,7 +117,6 @@ class Faults(ProgramTest):
             1,
             "env",
             "LD_PRELOAD=./slow.so",
-            "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0",
             *job,
         )
         self.assertGreater(time.monotonic() - start, 5)
